@@ -3,7 +3,9 @@
  *
  * Unless it says otherwise, each may be called from any thread, does not block, is not counted as
  * a driver call and takes no virtual time. A `device` is a CUDA ordinal, a `stream` is a CUstream,
- * and an int result is a CUresult. */
+ * and an int result is a CUresult. Those that queue a kernel call the process's cuLaunchKernel, so
+ * a preloaded library sees them, and like any launch they wait while a thread waits in cuMemFree.
+ */
 #ifndef GPUPOOL_SIM_H
 #define GPUPOOL_SIM_H
 
@@ -31,6 +33,8 @@ struct CUstream_st;
  *                      the other way round, unless CUDA_DEVICE_ORDER is PCI_BUS_ID
  *   seed:N             varies the devices' UUIDs (0)
  *   races:ACTION       print, quiet or abort
+ *   strict:0|1         also report, as races, a green context that is current on two threads and a
+ *                      primary context that is used after its last release (0)
  *
  * These apply to every device, or as in "1.busy:4GiB" to the one with that NVML index:
  *
@@ -112,6 +116,17 @@ GPUPOOL_SIM_API uint32_t gpupool_sim_peek(uint64_t address);
  * really blocks; other threads can still call the driver. */
 GPUPOOL_SIM_API int gpupool_sim_gate(struct CUstream_st *stream);
 GPUPOOL_SIM_API void gpupool_sim_open_gates(void);
+
+/* Gates that open one at a time. Flags are numbered from 0, start clear, and stay set until
+ * gpupool_sim_reset. gpupool_sim_open_gates also sets each flag that a kernel is waiting for. */
+#define GPUPOOL_SIM_FLAGS 64
+/* Queues a kernel that runs until the flag is set. */
+GPUPOOL_SIM_API int gpupool_sim_await(struct CUstream_st *stream, unsigned flag);
+/* Queues a kernel that sets the flag as soon as it is behind no closed gate. It orders no access.
+ */
+GPUPOOL_SIM_API int gpupool_sim_signal(struct CUstream_st *stream, unsigned flag);
+/* Sets the flag from the host. */
+GPUPOOL_SIM_API int gpupool_sim_set_flag(unsigned flag);
 
 /* The number of threads that are blocked behind a gate. */
 GPUPOOL_SIM_API int gpupool_sim_blocked_threads(void);

@@ -14,7 +14,10 @@ static const sim_cost FREE_COSTS[] = {
 
 static sim_ranges chunks;
 
-static CUresult placed_memory(sim_device *device, uint64_t size, sim_memory **memory) {
+static CUresult placed_memory(sim_device *device, sim_stream *reuser, uint64_t size,
+                              sim_memory **memory) {
+    if (reuser)
+        TRY(sim_reuse_in_order(device, reuser, size));
     TRY(sim_memory_new(device, size, memory));
     /* Addresses can run out only if reservations have taken them. */
     (*memory)->range.start = sim_addresses_take(size, GRANULE);
@@ -27,13 +30,13 @@ static CUresult placed_memory(sim_device *device, uint64_t size, sim_memory **me
     return CUDA_SUCCESS;
 }
 
-static CUresult place_small(sim_device *device, sim_ranges *holes, uint64_t size, uint64_t *address,
-                            sim_memory **chunk) {
+static CUresult place_small(sim_device *device, sim_stream *reuser, sim_ranges *holes,
+                            uint64_t size, uint64_t *address, sim_memory **chunk) {
     *address = sim_holes_take(holes, size);
     if (*address) {
         *chunk = sim_ranges_find(&chunks, *address);
     } else {
-        TRY(placed_memory(device, GRANULE, chunk));
+        TRY(placed_memory(device, reuser, GRANULE, chunk));
         *address = (*chunk)->range.start;
         (*chunk)->holes = holes;
         sim_ranges_insert(&chunks, &(*chunk)->range);
@@ -43,8 +46,8 @@ static CUresult place_small(sim_device *device, sim_ranges *holes, uint64_t size
     return CUDA_SUCCESS;
 }
 
-/* With no context, the block is a stream-ordered one. */
-static CUresult allocate(sim_device *device, sim_context *context, size_t size,
+/* With no context, the block is a stream-ordered one. `reuser`, if any, is its stream. */
+static CUresult allocate(sim_device *device, sim_context *context, sim_stream *reuser, size_t size,
                          CUdeviceptr *pointer) {
     REQUIRE(pointer && size, INVALID_VALUE);
     REQUIRE(size <= device->card->capacity, OUT_OF_MEMORY);
@@ -52,9 +55,9 @@ static CUresult allocate(sim_device *device, sim_context *context, size_t size,
     uint64_t address;
     if (size <= LARGEST_SMALL) {
         sim_ranges *holes = context ? &context->small_holes : &device->small_holes;
-        TRY(place_small(device, holes, sim_round_up(size, SMALL_STEP), &address, &memory));
+        TRY(place_small(device, reuser, holes, sim_round_up(size, SMALL_STEP), &address, &memory));
     } else {
-        TRY(placed_memory(device, sim_round_up(size, GRANULE), &memory));
+        TRY(placed_memory(device, reuser, sim_round_up(size, GRANULE), &memory));
         address = memory->range.start;
     }
     memory->users++;
@@ -83,7 +86,7 @@ void sim_block_release(const sim_region *block) {
 
 ENTRY(cuMemAlloc, _v2, 3020, CUdeviceptr *pointer, size_t size) {
     ENTER_UNSAFE();
-    return allocate(context->device, context, size, pointer);
+    return allocate(context->device, context, NULL, size, pointer);
 }
 
 ENTRY(cuMemAllocPitch, _v2, 3020, CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height,
@@ -92,7 +95,7 @@ ENTRY(cuMemAllocPitch, _v2, 3020, CUdeviceptr *pointer, size_t *pitch, size_t wi
     REQUIRE(pitch && (element_size == 4 || element_size == 8 || element_size == 16), INVALID_VALUE);
     size_t row = sim_round_up(width, SMALL_STEP), size;
     REQUIRE(row >= width && !__builtin_mul_overflow(row, height, &size), OUT_OF_MEMORY);
-    TRY(allocate(context->device, context, size, pointer));
+    TRY(allocate(context->device, context, NULL, size, pointer));
     *pitch = row;
     return CUDA_SUCCESS;
 }
@@ -139,7 +142,7 @@ ENTRY(cuMemGetInfo, _v2, 3020, size_t *free_bytes, size_t *total_bytes) {
     return CUDA_SUCCESS;
 }
 
-/* Stream-ordered allocation keeps its ordering rules, but no cache: a device's one pool is the
+/* Stream-ordered allocation keeps nothing once a free has finished: a device's one pool is the
  * device itself. */
 static sim_device *device_of_pool(CUmemoryPool pool) {
     sim_device *device;
@@ -156,7 +159,9 @@ static CUresult allocate_in_order(sim_device *device, CUdeviceptr *pointer, size
         *pointer = 0;
         return CUDA_SUCCESS;
     }
-    return allocate(device ? device : stream->object.context->device, NULL, size, pointer);
+    /* A graph's memory is its own, since the graph may be launched on any stream. */
+    return allocate(device ? device : stream->object.context->device, NULL,
+                    stream->capture ? NULL : stream, size, pointer);
 }
 
 STREAM_ENTRY(cuMemAllocAsync, , 11020, (pointer, size, hStream), CUdeviceptr *pointer, size_t size,
@@ -186,7 +191,7 @@ STREAM_ENTRY(cuMemFreeAsync, , 11020, (pointer, hStream), CUdeviceptr pointer, C
     sim_actor actor = {
         .what = "cuMemFreeAsync", .after = &stream->track.clock, .stream = stream->object.id};
     sim_check_region_unused(&actor, block);
-    sim_region_destroy(block);
+    sim_free_in_order(block, stream);
     return CUDA_SUCCESS;
 }
 

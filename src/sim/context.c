@@ -3,6 +3,8 @@
 #include "sim/memory.h"
 #include "sim/stream.h"
 
+#include <pthread.h>
+
 #if CUDA_VERSION < 12050
 typedef struct CUctxCreateParams_st CUctxCreateParams;
 #endif
@@ -12,9 +14,21 @@ static sim_context *current(void) {
     return thread->context_depth ? thread->contexts[thread->context_depth - 1] : NULL;
 }
 
+static void report_if_strict(const char *misuse) {
+    LOCK();
+    if (sim.machine.strict)
+        sim_report_race("%s", misuse);
+}
+
+static void check_handle(const sim_context *handle) {
+    sim_check_not_destroyed(handle, "context");
+    if (sim_is(handle, CONTEXT) && handle->released)
+        report_if_strict("a primary context is passed to the driver after its last release");
+}
+
 CUresult sim_context_find(sim_context *handle, sim_context **context) {
     if (handle != current())
-        sim_check_not_destroyed(handle, "context");
+        check_handle(handle);
     *context = handle ? handle : current();
     REQUIRE(*context, INVALID_CONTEXT);
     REQUIRE((*context)->object.id, CONTEXT_IS_DESTROYED);
@@ -127,6 +141,7 @@ ENTRY(cuDevicePrimaryCtxRetain, , 7000, CUcontext *context, CUdevice ordinal) {
         activate(device->primary, device->primary_flags);
     }
     device->retains++;
+    device->primary->released = false;
     *context = device->primary;
     return CUDA_SUCCESS;
 }
@@ -134,8 +149,10 @@ ENTRY(cuDevicePrimaryCtxRetain, , 7000, CUcontext *context, CUdevice ordinal) {
 ENTRY(cuDevicePrimaryCtxRelease, _v2, 11000, CUdevice ordinal) {
     ENTER_DEVICE();
     REQUIRE(device->retains, INVALID_CONTEXT);
-    if (--device->retains == 0)
+    if (--device->retains == 0) {
         deactivate(device->primary);
+        device->primary->released = !device->retains; /* it may be retained during the wait */
+    }
     return CUDA_SUCCESS;
 }
 
@@ -170,16 +187,44 @@ ENTRY(cuDevicePrimaryCtxSetFlags, _v2, 11000, CUdevice ordinal, unsigned flags) 
     return CUDA_SUCCESS;
 }
 
+static pthread_key_t thread_exit;
+
+static void leave_current(void *unused) {
+    (void)unused;
+    sim_context *context = current();
+    uint64_t self = sim_self()->id;
+    if (context && context->thread == self)
+        context->thread = 0;
+}
+
+__attribute__((constructor)) static void watch_thread_exits(void) {
+    pthread_key_create(&thread_exit, leave_current);
+}
+
+static void enter_current(void) {
+    sim_context *context = current();
+    uint64_t nobody = 0;
+    if (!sim_is(context, CONTEXT) || !context->parent)
+        return;
+    pthread_setspecific(thread_exit, context);
+    if (!atomic_compare_exchange_strong(&context->thread, &nobody, sim_self()->id))
+        report_if_strict("a green context is made current on a second thread");
+}
+
 static CUresult push(sim_context *context) {
     sim_thread *thread = sim_self();
     REQUIRE(thread->context_depth < MAX_CONTEXT_DEPTH, OUT_OF_MEMORY);
+    leave_current(NULL);
     thread->contexts[thread->context_depth++] = context;
+    enter_current();
     return CUDA_SUCCESS;
 }
 
 static void pop(void) {
     sim_thread *thread = sim_self();
+    leave_current(NULL);
     thread->context_depth -= thread->context_depth > 0;
+    enter_current();
 }
 
 ENTRY(cuCtxCreate, _v2, 3020, CUcontext *context, unsigned flags, CUdevice ordinal) {
@@ -233,13 +278,21 @@ ENTRY(cuCtxGetCurrent, , 4000, CUcontext *context) {
 ENTRY(cuCtxSetCurrent, , 4000, CUcontext context) {
     ADMIT(CHEAP);
     REQUIRE(!context || sim_is(context, CONTEXT), INVALID_CONTEXT);
-    pop();
-    return context ? push(context) : CUDA_SUCCESS;
+    if (!context) {
+        pop();
+        return CUDA_SUCCESS;
+    }
+    sim_thread *thread = sim_self();
+    leave_current(NULL);
+    thread->context_depth += thread->context_depth == 0;
+    thread->contexts[thread->context_depth - 1] = context;
+    enter_current();
+    return CUDA_SUCCESS;
 }
 
 ENTRY(cuCtxPushCurrent, _v2, 4000, CUcontext context) {
     ADMIT(CHEAP);
-    sim_check_not_destroyed(context, "context");
+    check_handle(context);
     REQUIRE(sim_is(context, CONTEXT), INVALID_CONTEXT);
     return push(context);
 }

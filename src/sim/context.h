@@ -27,6 +27,8 @@ struct CUctx_st {
     sim_clock work, blocking_work; /* of all its streams; of those that the legacy one waits for */
     atomic_bool busy;              /* `work` is not empty */
     atomic_int capturing_streams;
+    atomic_bool released;    /* a primary context, since its last release */
+    _Atomic uint64_t thread; /* the one that a green context is current on, or 0 */
     int frees_waiting;
     sim_ranges small_holes;          /* in its chunks */
     uint64_t peers[2 * MAX_DEVICES]; /* the ids of contexts whose memory it may use, or 0 */

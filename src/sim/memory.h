@@ -85,6 +85,12 @@ sim_region *sim_region_at(uint64_t address);
 /* Whether a kernel in the context can use it. */
 bool sim_region_allows(const sim_region *region, const sim_context *context, bool writes);
 
+/* Destroys the block. Its memory stays taken until the stream's work so far has finished. */
+void sim_free_in_order(sim_region *block, const sim_stream *stream);
+/* Makes `bytes` free for the stream, from such memory where it can. Only if the device has no other
+ * does the stream wait for another's work. */
+CUresult sim_reuse_in_order(sim_device *device, sim_stream *stream, uint64_t bytes);
+
 void sim_block_release(const sim_region *block);
 void sim_handle_destroy(void *object);
 void sim_destroy_reservations(void);

@@ -87,7 +87,9 @@ static void copy_bytes(uint64_t to, uint64_t from, uint64_t size) {
 static void perform_checked(const sim_operation *operation, const sim_stream *stream,
                             sim_track *track) {
     if (operation->kind == GATE) {
-        sim_track_add_gate(track);
+        sim_track_add_gate(track, operation->link);
+    } else if (operation->kind == SIGNAL) {
+        sim_track_add_signal(track, operation->link);
     } else if (operation->kind == HOST_FUNCTION) {
         sim_track_add_host_function(track, operation->function, operation->argument);
     } else {
@@ -129,31 +131,4 @@ CUresult sim_submit(CUstream hStream, const sim_operation *operation) {
     perform_checked(operation, stream, &stream->track);
     sim_stream_commit(stream);
     return CUDA_SUCCESS;
-}
-
-static CUresult submit_control(CUstream stream, const sim_operation *operation) {
-    LOCK();
-    REQUIRE(sim.ready, NOT_INITIALIZED);
-    return sim_submit(stream, operation);
-}
-
-int gpupool_sim_kernel(CUstream stream, uint64_t address, size_t size, gpupool_sim_access access) {
-    return submit_control(stream, &(sim_operation){.kind = KERNEL,
-                                                   .target.address = address,
-                                                   .source.address = address,
-                                                   .size = size,
-                                                   .writes = access == GPUPOOL_SIM_WRITE});
-}
-
-int gpupool_sim_gate(CUstream stream) {
-    return submit_control(stream, &(sim_operation){.kind = GATE});
-}
-
-STREAM_ENTRY(cuLaunchHostFunc, , 10000, (hStream, function, argument), CUstream hStream,
-             CUhostFn function, void *argument) {
-    ENTER(MODEST);
-    REQUIRE(function, INVALID_VALUE);
-    return sim_submit(
-        hStream,
-        &(sim_operation){.kind = HOST_FUNCTION, .function = function, .argument = argument});
 }

@@ -37,7 +37,7 @@ static CUresult describe(const sim_region *region, CUdeviceptr pointer,
         GIVE(SYNC_MEMOPS, unsigned, region->sync_memops);
         GIVE(BUFFER_ID, unsigned long long, region->id);
         GIVE(IS_MANAGED, unsigned, region->kind == MANAGED);
-        GIVE(DEVICE_ORDINAL, int, known ? region->device->ordinal : CU_DEVICE_INVALID);
+        GIVE(DEVICE_ORDINAL, int, known ? region->device->ordinal : 0);
         GIVE(IS_LEGACY_CUDA_IPC_CAPABLE, unsigned, known && region->kind == BLOCK);
         GIVE(RANGE_START_ADDR, CUdeviceptr, region->range.start);
         GIVE(RANGE_SIZE, size_t, region->range.size);

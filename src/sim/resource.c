@@ -157,7 +157,7 @@ ENTRY(cuFuncLoad, , 12040, CUfunction function) {
     return sim_is(function, RESOURCE) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
-/* Compiler options and launch shapes mean nothing where no code is run. */
+/* Compiler options mean nothing where no code is run. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
 
@@ -180,16 +180,6 @@ ENTRY(cuLibraryLoadFromFile, , 12000, CUlibrary *library, const char *path,
     ENTER_MEMORY();
     REQUIRE(!path || access(path, R_OK) == 0, FILE_NOT_FOUND);
     return load_library(library, path);
-}
-
-STREAM_ENTRY(cuLaunchKernel, , 4000,
-             (function, x, y, z, block_x, block_y, block_z, shared, hStream, arguments, extra),
-             CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,
-             unsigned block_y, unsigned block_z, unsigned shared, CUstream hStream,
-             void **arguments, void **extra) {
-    ENTER(MODEST);
-    REQUIRE(sim_is(function, RESOURCE), INVALID_HANDLE);
-    return sim_submit(hStream, &(sim_operation){.kind = KERNEL});
 }
 
 /* NOLINTEND(misc-unused-parameters) */

@@ -26,6 +26,7 @@ static const setting SETTINGS[] = {
     {"order", MACHINE(reversed), .words = {"same", "reversed"}},
     {"races", MACHINE(races), .words = {"print", "quiet", "abort"}},
     {"seed", MACHINE(seed), .most = UINT32_MAX},
+    {"strict", MACHINE(strict), .most = 1},
     {"capacity", CARD(capacity), .least = OVERHEAD, .most = MAX_SIZE},
     {"free", CARD(capacity), .most = MAX_SIZE, .added = OVERHEAD},
     {"busy", CARD(busy), .most = MAX_SIZE},

@@ -26,7 +26,7 @@ typedef struct sim_card {
 } sim_card;
 
 typedef struct sim_machine {
-    uint64_t devices, driver, nvml, reversed, races, seed;
+    uint64_t devices, driver, nvml, reversed, races, seed, strict;
     sim_card cards[MAX_DEVICES]; /* in PCI order, which is NVML's */
 } sim_machine;
 

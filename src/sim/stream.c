@@ -75,7 +75,7 @@ CUresult sim_stream_find(CUstream handle, sim_stream **stream) {
 CUresult sim_stream_find_for_launch(CUstream handle, sim_stream **stream) {
     for (;;) {
         TRY(sim_stream_find(handle, stream));
-        if (!(*stream)->object.context->frees_waiting)
+        if (!sim_memory_owner((*stream)->object.context)->frees_waiting)
             return CUDA_SUCCESS;
         sim_block();
     }
@@ -193,9 +193,11 @@ ENTRY(cuStreamGetGreenCtx, , 12040, CUstream hStream, CUgreenCtx *green) {
 
 STREAM_ENTRY(cuStreamGetCtx, _v2, 12050, (hStream, context, green), CUstream hStream,
              CUcontext *context, CUgreenCtx *green) {
+    TRY(cuStreamGetCtx(hStream, context));
     if (green)
-        *green = NULL;
-    return cuStreamGetCtx(hStream, context);
+        *green = (*context)->parent ? (CUgreenCtx)*context : NULL;
+    *context = sim_memory_owner(*context);
+    return CUDA_SUCCESS;
 }
 
 /* Before the host asks about a stream's work, or waits for it. */

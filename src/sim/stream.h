@@ -9,6 +9,7 @@ typedef enum sim_operation_kind {
     COPY,
     FILL,
     GATE,
+    SIGNAL,
     HOST_FUNCTION,
     /* In graphs only: */
     RECORD,
@@ -31,7 +32,7 @@ typedef struct sim_operation {
     CUhostFn function;
     void *argument;
     size_t branch; /* in a graph: which of the captured streams it is on */
-    uint64_t link; /* for a wait, the index of its record; for a free, the region's id */
+    uint64_t link; /* a wait's record, by index; a freed region's id; a gate's or signal's flag */
 } sim_operation;
 
 /* What a graph does. Its executable graphs and their pending launches share it. */

@@ -12,18 +12,27 @@ struct sim_lane {
 
 typedef struct task {
     sim_clock before;
-    sim_point point; /* host functions only */
+    sim_point point; /* host functions and signals only */
+    size_t flag;     /* signals only */
     bool running;
     void (*function)(void *);
     void *argument;
     TAILQ_ENTRY(task) link;
 } task;
 
+/* What the gates of one flag hold up. */
+typedef struct barrier {
+    sim_clock first_held; /* on each lane; empty if no gate is closed */
+    bool set;
+} barrier;
+
 static SLIST_HEAD(, sim_lane) lanes;
 static TAILQ_HEAD(, sim_lane) spare_lanes = TAILQ_HEAD_INITIALIZER(spare_lanes);
 /* In the order of queueing, which respects every dependency. */
 static TAILQ_HEAD(, task) host_functions = TAILQ_HEAD_INITIALIZER(host_functions);
 static TAILQ_HEAD(, task) actions = TAILQ_HEAD_INITIALIZER(actions);
+static TAILQ_HEAD(, task) held_signals = TAILQ_HEAD_INITIALIZER(held_signals);
+static barrier barriers[PLAIN_GATES + 1];
 static bool gates_closed;
 static int blocked_threads;
 
@@ -122,21 +131,85 @@ static sim_lane *idle_lane(void) {
     return lane;
 }
 
+static bool holds(const barrier *gates, sim_point point) {
+    const sim_clock *first = &gates->first_held;
+    size_t i = position(first, point.lane);
+    return has_lane_at(first, i, point.lane) && first->points[i].number <= point.number;
+}
+
+static void hold_lane(sim_point point) {
+    if (!point_is_held(point))
+        point.lane->held_from = point.number;
+    gates_closed = true;
+}
+
+static void hold(barrier *gates, sim_point point) {
+    if (!holds(gates, point))
+        clock_add(&gates->first_held, point, 0);
+    hold_lane(point);
+}
+
+/* Puts `point` behind every gate that the work before it is behind. */
+static void inherit_holds(const sim_clock *before, sim_point point) {
+    for (barrier *gates = barriers; gates < barriers + COUNT(barriers); gates++)
+        for (size_t i = 0; gates->first_held.count && i < before->count; i++)
+            if (holds(gates, before->points[i]))
+                hold(gates, point);
+}
+
 sim_point sim_track_advance(sim_track *track) {
     if (!track->lane)
         track->lane = idle_lane();
     sim_point point = {track->lane, ++track->lane->issued};
-    if (!point.lane->held_from && clock_is_held(&track->clock))
-        point.lane->held_from = point.number;
+    if (clock_is_held(&track->clock))
+        inherit_holds(&track->clock, point);
     clock_add(&track->clock, point, 0);
     return point;
 }
 
-void sim_track_add_gate(sim_track *track) {
+static void task_free(task *finished) {
+    sim_clock_free(&finished->before);
+    free(finished);
+}
+
+static void set_flag(size_t flag) {
+    barriers[flag].set = flag != PLAIN_GATES;
+    if (!barriers[flag].first_held.count)
+        return;
+    sim_clock_free(&barriers[flag].first_held);
+    gates_closed = false;
+    for (sim_lane *lane = SLIST_FIRST(&lanes); lane; lane = SLIST_NEXT(lane, all))
+        lane->held_from = 0;
+    for (const barrier *gates = barriers; gates < barriers + COUNT(barriers); gates++)
+        for (size_t i = 0; i < gates->first_held.count; i++)
+            hold_lane(gates->first_held.points[i]);
+    sim_wake();
+}
+
+static void run_free_signals(void) {
+    for (task *signal = TAILQ_FIRST(&held_signals); signal;) {
+        if (point_is_held(signal->point)) {
+            signal = TAILQ_NEXT(signal, link);
+            continue;
+        }
+        TAILQ_REMOVE(&held_signals, signal, link);
+        set_flag(signal->flag);
+        task_free(signal);
+        signal = TAILQ_FIRST(&held_signals);
+    }
+}
+
+void sim_track_add_gate(sim_track *track, size_t flag) {
     sim_point point = sim_track_advance(track);
-    if (!point.lane->held_from)
-        point.lane->held_from = point.number;
-    gates_closed = true;
+    if (!barriers[flag].set)
+        hold(&barriers[flag], point);
+}
+
+void sim_track_add_signal(sim_track *track, size_t flag) {
+    task *added = sim_zeroed(sizeof *added);
+    *added = (task){.point = sim_track_advance(track), .flag = flag};
+    TAILQ_INSERT_TAIL(&held_signals, added, link);
+    run_free_signals();
 }
 
 void sim_track_add_host_function(sim_track *track, CUhostFn function, void *argument) {
@@ -152,11 +225,6 @@ void sim_track_free(sim_track *track) {
         TAILQ_INSERT_TAIL(&spare_lanes, track->lane, spare);
     track->lane = NULL;
     sim_clock_free(&track->clock);
-}
-
-static void task_free(task *finished) {
-    sim_clock_free(&finished->before);
-    free(finished);
 }
 
 static void run_due_actions(void) {
@@ -244,12 +312,26 @@ void gpupool_sim_complete(void) {
     sim_clock_free(&all);
 }
 
+int gpupool_sim_set_flag(unsigned flag) {
+    LOCK();
+    REQUIRE(flag < GPUPOOL_SIM_FLAGS, INVALID_VALUE);
+    set_flag(flag);
+    run_free_signals();
+    return CUDA_SUCCESS;
+}
+
 void gpupool_sim_open_gates(void) {
     LOCK();
-    for (sim_lane *lane = SLIST_FIRST(&lanes); lane; lane = SLIST_NEXT(lane, all))
-        lane->held_from = 0;
-    gates_closed = false;
-    sim_wake();
+    for (size_t flag = 0; flag < COUNT(barriers); flag++)
+        if (barriers[flag].first_held.count)
+            set_flag(flag);
+    run_free_signals();
+}
+
+void sim_reset_gates(void) {
+    gpupool_sim_open_gates();
+    for (size_t flag = 0; flag < COUNT(barriers); flag++)
+        barriers[flag].set = false;
 }
 
 int gpupool_sim_blocked_threads(void) {

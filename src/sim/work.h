@@ -35,12 +35,19 @@ void sim_clock_copy(sim_clock *clock, const sim_clock *other);
 bool sim_clock_settle(sim_clock *clock);
 void sim_clock_free(sim_clock *clock);
 
+/* The flag of gpupool_sim_gate, which never stays set. */
+#define PLAIN_GATES GPUPOOL_SIM_FLAGS
+
 /* Each adds one operation to a track. */
 sim_point sim_track_advance(sim_track *track);
-void sim_track_add_gate(sim_track *track);
+void sim_track_add_gate(sim_track *track, size_t flag);
+void sim_track_add_signal(sim_track *track, size_t flag);
 void sim_track_add_host_function(sim_track *track, CUhostFn function, void *argument);
 /* Its pending work stays pending. */
 void sim_track_free(sim_track *track);
+
+/* Opens every gate, and clears every flag. */
+void sim_reset_gates(void);
 
 /* Completes the work. May drop the lock, so anything that the caller looked up may be gone. */
 void sim_finish(const sim_clock *work);
