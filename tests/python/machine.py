@@ -17,13 +17,18 @@ ON_GPU = os.environ.get("GPUPOOL_TEST_ON_GPU") == "1"
 MiB, GiB = 2**20, 2**30
 
 
+def counter_names():
+    """Read from the header, so that the two cannot differ."""
+    header = (ROOT / "include/gpupool/sim.h").read_text()
+    body = re.search(r"struct gpupool_sim_counters \{(.*?)\}", header, re.DOTALL)[1]
+    for declaration in re.sub(r"/\*.*?\*/", "", body, flags=re.DOTALL).split(";")[:-1]:
+        kind, *names = declaration.replace(",", " ").split()
+        assert kind == "uint64_t" and all(map(str.isidentifier, names)), declaration
+        yield from names
+
+
 class Counters(ctypes.Structure):
-    _fields_ = [
-        (name, ctypes.c_uint64)
-        for name in """nanoseconds calls memory_calls device_waits races contexts contexts_made
-        events streams graphs handles mappings address_bytes allocations pinned_bytes used_bytes
-        peak_bytes""".split()  # noqa: SIM905
-    ]
+    _fields_ = [(name, ctypes.c_uint64) for name in counter_names()]
 
 
 class Driver:

@@ -6,12 +6,13 @@ import re
 import pytest
 
 from gpupool import devices, diagnostics, pointers, pools
-from machine import PACKAGE, ROOT, run
+from machine import PACKAGE, ROOT, Counters, run
 
 STRUCTS = {
     "gpupool_range": pointers.CRange,
     "gpupool_device_info": devices._CDeviceInfo,
     "gpupool_device_state": devices._CDeviceState,
+    "gpupool_sim_counters": Counters,
 }
 # Other forms of calls that the package has: every free takes every kind of buffer.
 SYNONYMS = {"free_pinned", "free_pinned_async", "free_host"}
@@ -29,7 +30,8 @@ def test_layouts(tmp_path):
         for name, _ in struct._fields_:
             facts[f"offsetof({c_name}, {name})"] = getattr(struct, name).offset
     checks = "".join(f'_Static_assert({a} == {b}, "{a}");\n' for a, b in facts.items())
-    (tmp_path / "layout.c").write_text(f"#include <gpupool/gpupool.h>\n{checks}")
+    headers = "#include <gpupool/gpupool.h>\n#include <gpupool/sim.h>\n"
+    (tmp_path / "layout.c").write_text(headers + checks)
     run("cc", "-fsyntax-only", f"-I{PACKAGE}/include", tmp_path / "layout.c")
 
 
