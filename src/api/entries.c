@@ -25,18 +25,21 @@ typedef struct entry_table {
 __attribute__((used))
 entry_table gp_entries = {ENTRY_COUNT, {GP_ENTRIES(PUBLIC_FUNCTION, HOOK_FUNCTION)}};
 
-/* A jump leaves the arguments alone, so one form serves every signature. */
+/* A jump leaves the arguments alone, so one form serves every signature. It starts with the
+ * landing pad that an indirect call needs where the processor checks them. */
 #if defined(__x86_64__)
-#define JUMP "jmp *gp_entries+.Lslot(%rip)\n"
+#define JUMP "endbr64\n jmp *gp_entries+.Lslot(%rip)\n"
 #elif defined(__aarch64__)
-#define JUMP "adrp x16, gp_entries+.Lslot\n ldr x16, [x16, :lo12:gp_entries+.Lslot]\n br x16\n"
+#define JUMP                                                                \
+    "hint 34\n" /* bti c */ "adrp x16, gp_entries+.Lslot\n ldr x16, [x16, " \
+                            ":lo12:gp_entries+.Lslot]\n br x16\n"
 #else
 #error "gpupool supports x86-64 and AArch64"
 #endif
 
 /* clang-format off */
 #define ENTRY(symbol) \
-    ".p2align 3\n .globl " symbol "\n .type " symbol ", %function\n" symbol ":\n" JUMP \
+    ".p2align 4\n .globl " symbol "\n .type " symbol ", %function\n" symbol ":\n" JUMP \
     ".size " symbol ", . - " symbol "\n .set .Lslot, .Lslot + 8\n"
 #define PUBLIC_ENTRY(name) ENTRY("gpupool_" #name)
 #define HOOK_ENTRY(name) ENTRY("gp_hook_" #name) ".hidden gp_hook_" #name "\n"
