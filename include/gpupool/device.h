@@ -65,11 +65,12 @@ gpupool_status gpupool_info_string(gpupool_format format, char **text);
  * `gpupool run --gpus`, and enough free memory.
  *
  * `min_free` is a share of the usable memory that must be exceeded ("90%"), a size that must be
- * reached ("16GiB"), or NULL for "98%". Up to `capacity` devices are written, and *count is how
- * many there are: 0 with no driver, and never above GPUPOOL_MAX_DEVICES.
+ * reached ("16GiB"), or NULL for "98%" unless the GPU uses the host's memory. Up to `capacity`
+ * devices are written, and *count is how many there are: 0 with no driver, and never above
+ * GPUPOOL_MAX_DEVICES.
  *
  * Leaves no context, and does not start CUDA in this process: the caller may still set
- * CUDA_VISIBLE_DEVICES, or fork. Where only CUDA can answer (NVML is missing, or the cards differ)
+ * CUDA_VISIBLE_DEVICES, or fork. Where only CUDA can answer (NVML cannot, or the cards differ)
  * and the caller has not started it, a child process asks. Errors: _INVALID_ARGUMENT. */
 gpupool_status gpupool_available_devices(const char *min_free, int *devices, int capacity,
                                          int *count);

@@ -82,18 +82,18 @@ static void describe(gpupool_device_state *state, bool measure) {
         GP_RULE_OUT(state, GPUPOOL_DEVICE_FAILED, "%s", gp_driver_error_name(result));
 }
 
-static CUresult list(gp_listing *listing, bool measure) {
+static CUresult list(gp_listing *listing, gp_device_set measure) {
     int count = 0;
     CUresult result = gp_cu.init(0);
     if (result == CUDA_SUCCESS)
         result = gp_cu.device_get_count(&count);
     for (int device = 0; device < count && device < GPUPOOL_MAX_DEVICES; device++)
-        describe(gp_listing_add(listing, device), measure);
+        describe(gp_listing_add(listing, device), measure >> device & 1);
     return result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY ? CUDA_SUCCESS
                                                                                : result;
 }
 
-static gpupool_status list_in_child(answer *shared, bool measure) {
+static gpupool_status list_in_child(answer *shared, gp_device_set measure) {
     pid_t child = fork();
     if (child < 0)
         return gp_fail(GPUPOOL_ERROR_IO, "cannot start a process to list the devices: %m");
@@ -110,7 +110,7 @@ static gpupool_status list_in_child(answer *shared, bool measure) {
     return gp_check(shared->result, "list the devices");
 }
 
-gpupool_status gp_cuda_listing(gp_listing *listing, bool measure) {
+gpupool_status gp_cuda_listing(gp_listing *listing, gp_device_set measure) {
     if (gp_driver_open())
         return GPUPOOL_OK; /* No driver, so no device. */
     if (gp_cuda_started())

@@ -41,8 +41,14 @@ bool gp_predict_listing(gp_listing *listing);
 /* True once this process has called cuInit, which fixes its devices. Does not load the driver. */
 bool gp_cuda_started(void);
 
-/* Lists names and UUIDs from CUDA; with `measure`, also memory, through short-lived contexts. */
-gpupool_status gp_cuda_listing(gp_listing *listing, bool measure);
+/* A bit for each device. */
+typedef uint64_t gp_device_set;
+#define GP_ALL_DEVICES UINT64_MAX
+_Static_assert(GPUPOOL_MAX_DEVICES <= 64, "a set has 64 bits");
+
+/* Lists names and UUIDs from CUDA, and the memory of those to `measure`, by short-lived contexts.
+ */
+gpupool_status gp_cuda_listing(gp_listing *listing, gp_device_set measure);
 
 CUresult gp_cuda_uuid(int device, char text[static 48]);
 

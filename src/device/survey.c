@@ -31,22 +31,43 @@ static bool has_room(const gpupool_device_state *state, const threshold *needed)
            state->free_bytes * GP_MILLION > needed->amount * state->usable_bytes;
 }
 
-static void read_from_nvml(gpupool_device_state *state) {
+/* The devices whose memory NVML does not give, and those of them that use the host's. */
+typedef struct gaps {
+    gp_device_set unmeasured, host_memory;
+} gaps;
+
+static void read_from_nvml(gpupool_device_state *state, gaps *found) {
     gp_nvml_device device;
     gp_nvml_memory memory;
     int mode = 0;
     gp_nvml_result result = gp_nvml_find(state->uuid, &device);
-    if (result == 0)
-        result = gp_nvml_read_memory(device, &memory);
-    if (result != 0) {
-        GP_RULE_OUT(state, GPUPOOL_DEVICE_FAILED, "NVML: %s", gp_nvml.error_string(result));
+    gp_nvml_result measured = result ? result : gp_nvml_read_memory(device, &memory);
+    if (result != 0 || measured == GP_NVML_GPU_IS_LOST) {
+        GP_RULE_OUT(state, GPUPOOL_DEVICE_FAILED, "NVML: %s", gp_nvml.error_string(measured));
         return;
     }
-    state->free_bytes = memory.free;
-    state->usable_bytes = memory.total - memory.reserved;
+    if (measured == 0) {
+        state->free_bytes = memory.free;
+        state->usable_bytes = memory.total - memory.reserved;
+    }
     state->processes = gp_nvml_read_usage(device, false).others;
     if (gp_nvml.get_compute_mode(device, &mode) == 0 && mode == GP_NVML_COMPUTE_PROHIBITED)
         GP_RULE_OUT(state, GPUPOOL_DEVICE_FAILED, "its compute mode is prohibited");
+    else if (measured != 0 && state->processes <= 0) /* A busy card is spared the contexts. */
+        found->unmeasured |= (gp_device_set)1 << state->device;
+    found->host_memory |= (gp_device_set)(measured == GP_NVML_NOT_SUPPORTED) << state->device;
+}
+
+static gpupool_status measure_with_cuda(gp_listing *listing, gp_device_set devices) {
+    gp_listing measured = {0};
+    GP_TRY(gp_cuda_listing(&measured, devices));
+    for (int i = 0; i < measured.count; i++) {
+        if (!(devices >> i & 1))
+            continue;
+        measured.states[i].processes = listing->states[i].processes;
+        listing->states[i] = measured.states[i];
+    }
+    return GPUPOOL_OK;
 }
 
 /* A card that has fallen off the bus is counted by NVML, and left out by CUDA. */
@@ -65,12 +86,14 @@ static void add_lost_devices(gp_listing *listing) {
     }
 }
 
-static gpupool_status list_with_nvml(gp_listing *listing) {
+static gpupool_status list_with_nvml(gp_listing *listing, gaps *found) {
     if (gp_cuda_started() || !gp_predict_listing(listing))
-        GP_TRY(gp_cuda_listing(listing, false));
+        GP_TRY(gp_cuda_listing(listing, 0));
     for (int i = 0; i < listing->count; i++)
         if (listing->states[i].availability == GPUPOOL_DEVICE_AVAILABLE)
-            read_from_nvml(&listing->states[i]);
+            read_from_nvml(&listing->states[i], found);
+    if (found->unmeasured)
+        GP_TRY(measure_with_cuda(listing, found->unmeasured));
     add_lost_devices(listing);
     return GPUPOOL_OK;
 }
@@ -87,18 +110,20 @@ static void judge(gpupool_device_state *state, const threshold *needed) {
 }
 
 static gpupool_status survey(const char *min_free, gp_listing *listing) {
-    threshold needed;
+    threshold needed, none = {0};
+    gaps found = {0};
     listing->count = 0;
     GP_TRY(parse_threshold(min_free ? min_free : "98%", &needed));
     if (gp_nvml_start()) {
-        gpupool_status status = list_with_nvml(listing);
+        gpupool_status status = list_with_nvml(listing, &found);
         gp_nvml.shutdown();
         GP_TRY(status);
     } else {
-        GP_TRY(gp_cuda_listing(listing, true));
+        GP_TRY(gp_cuda_listing(listing, GP_ALL_DEVICES));
     }
+    /* The host's memory is never 98% free. */
     for (int i = 0; i < listing->count; i++)
-        judge(&listing->states[i], &needed);
+        judge(&listing->states[i], !min_free && found.host_memory >> i & 1 ? &none : &needed);
     return GPUPOOL_OK;
 }
 

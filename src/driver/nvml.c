@@ -7,7 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_PROCESSES = 128 };
+/* A process's record is 24 bytes long, but 32 in the early R535 drivers. */
+enum { MAX_PROCESSES = 128, USUAL_RECORD = 24, LONG_RECORD = 32 };
 
 gp_nvml_functions gp_nvml;
 static bool complete;
@@ -51,16 +52,36 @@ gp_nvml_result gp_nvml_read_memory(gp_nvml_device device, gp_nvml_memory *memory
     return gp_nvml.get_memory(device, memory);
 }
 
+static gp_nvml_process process_at(const char *records, size_t offset) {
+    gp_nvml_process process;
+    memcpy(&process, records + offset, sizeof process);
+    return process;
+}
+
+/* The server of the Multi-Process Service outlives its clients, and is listed as a process. */
+static bool is_idle_mps_server(gp_nvml_device device, unsigned pid) {
+    char name[PATH_MAX] = "";
+    unsigned clients = 0;
+    return gp_nvml.get_process_name(pid, name, sizeof name - 1) == 0 &&
+           strstr(name, "nvidia-cuda-mps-server") &&
+           gp_nvml.get_mps_clients(device, &clients, NULL) == 0 && clients == 0;
+}
+
 gp_nvml_usage gp_nvml_read_usage(gp_nvml_device device, bool has_context) {
-    gp_nvml_process processes[MAX_PROCESSES];
+    _Alignas(gp_nvml_process) char records[MAX_PROCESSES * LONG_RECORD] = {0};
     unsigned count = MAX_PROCESSES;
-    gp_nvml_result result = gp_nvml.get_processes(device, &count, processes);
+    gp_nvml_result result = gp_nvml.get_processes(device, &count, records);
     if (result != 0)
         return (gp_nvml_usage){.others = result == GP_NVML_INSUFFICIENT_SIZE ? (int)count : -1};
+    if (count == 1 && !has_context && is_idle_mps_server(device, process_at(records, 0).pid))
+        return (gp_nvml_usage){0};
+    /* Where the second process's id would be, a long record has its protected bytes: none. */
+    size_t length = process_at(records, USUAL_RECORD).pid ? USUAL_RECORD : LONG_RECORD;
     for (unsigned i = 0; i < count; i++) {
-        unsigned long long used = processes[i].used_bytes;
-        if (processes[i].pid == (unsigned)getpid() || (has_context && count == 1))
-            return (gp_nvml_usage){(int)count - 1, used == ULLONG_MAX ? 0 : used};
+        gp_nvml_process process = process_at(records, i * length);
+        if (process.pid == (unsigned)getpid() || (has_context && count == 1))
+            return (gp_nvml_usage){(int)count - 1,
+                                   process.used_bytes == ULLONG_MAX ? 0 : process.used_bytes};
     }
     return (gp_nvml_usage){.others = (int)count - has_context};
 }

@@ -10,7 +10,8 @@
 typedef int gp_nvml_result; /* 0 is success */
 typedef struct nvmlDevice_st *gp_nvml_device;
 
-enum { GP_NVML_INSUFFICIENT_SIZE = 7, GP_NVML_CLOCK_SM = 1, GP_NVML_COMPUTE_PROHIBITED = 2 };
+enum { GP_NVML_NOT_SUPPORTED = 3, GP_NVML_INSUFFICIENT_SIZE = 7, GP_NVML_GPU_IS_LOST = 15 };
+enum { GP_NVML_CLOCK_SM = 1, GP_NVML_COMPUTE_PROHIBITED = 2 };
 
 typedef struct gp_nvml_pci_info {
     char legacy_bus_id[16];
@@ -23,10 +24,10 @@ typedef struct gp_nvml_memory {
     unsigned long long total, reserved, free, used;
 } gp_nvml_memory;
 
+/* The start of a record, whose length depends on the driver. */
 typedef struct gp_nvml_process {
     unsigned pid;
     unsigned long long used_bytes; /* all ones where unknown */
-    unsigned gpu_instance, compute_instance;
 } gp_nvml_process;
 
 /* clang-format off */
@@ -44,7 +45,10 @@ typedef struct gp_nvml_process {
     FUNCTION(get_compute_mode, nvmlDeviceGetComputeMode, gp_nvml_device, int *) \
     FUNCTION(get_memory, nvmlDeviceGetMemoryInfo_v2, gp_nvml_device, gp_nvml_memory *) \
     FUNCTION(get_processes, nvmlDeviceGetComputeRunningProcesses_v3, gp_nvml_device, unsigned *, \
-             gp_nvml_process *)
+             void *) \
+    FUNCTION(get_mps_clients, nvmlDeviceGetMPSComputeRunningProcesses_v3, gp_nvml_device, \
+             unsigned *, void *) \
+    FUNCTION(get_process_name, nvmlSystemGetProcessName, unsigned, char *, unsigned)
 /* clang-format on */
 
 #define GP_NVML_FIELD(field, symbol, ...) gp_nvml_result (*field)(__VA_ARGS__); /* NOLINT */

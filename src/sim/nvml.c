@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ typedef enum status {
     SUCCESS = 0,
     UNINITIALIZED = 1,
     INVALID_ARGUMENT = 2,
+    NOT_SUPPORTED = 3,
     NOT_FOUND = 6,
     INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9,
@@ -33,6 +35,7 @@ typedef struct process_info {
     unsigned pid;
     unsigned long long used_bytes;
     unsigned gpu_instance, compute_instance;
+    unsigned long long protected_bytes; /* only in the early R535 drivers */
 } process_info;
 
 typedef struct pci_info {
@@ -42,6 +45,7 @@ typedef struct pci_info {
 } pci_info;
 
 #define FIRST_OTHER_PID 5000000 /* beyond any real one */
+#define MPS_SERVER_PID 6000000
 #define CLOCK_KINDS 4
 #define NO_INSTANCE 0xffffffffU
 
@@ -113,6 +117,7 @@ const char *nvmlErrorString(status result) {
         [SUCCESS] = "Success",
         [UNINITIALIZED] = "Uninitialized",
         [INVALID_ARGUMENT] = "Invalid Argument",
+        [NOT_SUPPORTED] = "Not Supported",
         [NOT_FOUND] = "Not Found",
         [INSUFFICIENT_SIZE] = "Insufficient Size",
         [DRIVER_NOT_LOADED] = "Driver Not Loaded",
@@ -205,6 +210,7 @@ status nvmlDeviceGetPciInfo_v3(device_handle device, pci_info *pci) {
 /* The first version counts the driver's reserve as used. */
 status nvmlDeviceGetMemoryInfo(device_handle device, memory_v1 *memory) {
     ENTER_DEVICE(memory);
+    REQUIRE(card->nvml_memory != MEMORY_UNSUPPORTED, NOT_SUPPORTED);
     uint64_t free_bytes = sim_card_free_bytes(card);
     *memory = (memory_v1){card->capacity, free_bytes, card->capacity - free_bytes};
     return SUCCESS;
@@ -213,6 +219,8 @@ status nvmlDeviceGetMemoryInfo(device_handle device, memory_v1 *memory) {
 status nvmlDeviceGetMemoryInfo_v2(device_handle device, memory_v2 *memory) {
     ENTER_DEVICE(memory);
     REQUIRE(memory->version == (sizeof *memory | 2 << 24), ARGUMENT_VERSION_MISMATCH);
+    REQUIRE(card->nvml_memory == MEMORY_OK,
+            card->nvml_memory == MEMORY_V1 ? UNKNOWN : NOT_SUPPORTED);
     memory->total = card->capacity;
     memory->reserved = DRIVER_RESERVE;
     memory->free = sim_card_free_bytes(card);
@@ -220,24 +228,47 @@ status nvmlDeviceGetMemoryInfo_v2(device_handle device, memory_v2 *memory) {
     return SUCCESS;
 }
 
+static void put_process(const sim_card *card, void *processes, unsigned place, unsigned pid,
+                        uint64_t bytes) {
+    process_info process = {pid, bytes, NO_INSTANCE, NO_INSTANCE, 0};
+    size_t length = card->nvml_record ? sizeof process : offsetof(process_info, protected_bytes);
+    memcpy((char *)processes + place * length, &process, length);
+}
+
 status nvmlDeviceGetComputeRunningProcesses_v3(device_handle device, unsigned *count,
-                                               process_info *processes) {
+                                               void *processes) {
     ENTER_DEVICE(count && (processes || !*count));
     unsigned room = *count, others = (unsigned)card->processes;
-    *count = others + (card->own_contexts > 0);
+    *count = others + (card->mps != MPS_OFF) + (card->own_contexts > 0);
     REQUIRE(*count <= room, INSUFFICIENT_SIZE);
-    for (unsigned i = 0; i < *count; i++) {
-        bool own = i == others;
-        processes[i] = (process_info){own ? (unsigned)getpid() : FIRST_OTHER_PID + i,
-                                      own ? card->own_bytes + card->own_contexts * CONTEXT_BYTES
-                                          : card->busy / others,
-                                      NO_INSTANCE, NO_INSTANCE};
-    }
+    for (unsigned i = 0; i < others; i++)
+        put_process(card, processes, i, FIRST_OTHER_PID + i, card->busy / others);
+    if (card->mps != MPS_OFF)
+        put_process(card, processes, others, MPS_SERVER_PID, 0);
+    if (card->own_contexts)
+        put_process(card, processes, *count - 1, getpid(),
+                    card->own_bytes + card->own_contexts * CONTEXT_BYTES);
     return SUCCESS;
 }
 
+status nvmlDeviceGetMPSComputeRunningProcesses_v3(device_handle device, unsigned *count,
+                                                  void *processes) {
+    ENTER_DEVICE(count && (processes || !*count));
+    unsigned room = *count;
+    *count = card->mps == MPS_BUSY;
+    REQUIRE(*count <= room, INSUFFICIENT_SIZE);
+    if (*count)
+        put_process(card, processes, 0, MPS_SERVER_PID + 1, 0);
+    return SUCCESS;
+}
+
+status nvmlSystemGetProcessName(unsigned pid, char *name, unsigned size) {
+    ENTER(name);
+    return give_text(name, size, pid == MPS_SERVER_PID ? "nvidia-cuda-mps-server" : "program");
+}
+
 status nvmlDeviceGetComputeRunningProcesses_v2(device_handle device, unsigned *count,
-                                               process_info *processes) {
+                                               void *processes) {
     return nvmlDeviceGetComputeRunningProcesses_v3(device, count, processes);
 }
 

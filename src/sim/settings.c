@@ -37,6 +37,9 @@ static const setting SETTINGS[] = {
     {"peer", CARD(peer), .most = 1},
     {"mig", CARD(mig), .most = 1},
     {"mode", CARD(mode), .words = {"default", "exclusive", "prohibited"}},
+    {"nvml_memory", CARD(nvml_memory), .words = {"ok", "v1", "unsupported"}},
+    {"nvml_record", CARD(nvml_record), .words = {"24", "32"}},
+    {"mps", CARD(mps), .words = {"off", "idle", "busy"}},
 };
 
 static char message[256];

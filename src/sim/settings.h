@@ -17,11 +17,14 @@
 #define UUID_TEXT_SIZE 41
 
 enum { NVML_OK, NVML_ABSENT, NVML_FAILING };
+enum { MEMORY_OK, MEMORY_V1, MEMORY_UNSUPPORTED };
+enum { MPS_OFF, MPS_IDLE, MPS_BUSY };
 enum { RACES_PRINT, RACES_QUIET, RACES_ABORT };
 enum { MODE_DEFAULT, MODE_EXCLUSIVE, MODE_PROHIBITED };
 
 typedef struct sim_card {
     uint64_t capacity, busy, processes, failing, lost, vmm, peer, mig, mode;
+    uint64_t nvml_memory, nvml_record, mps;
     uint64_t own_bytes, own_contexts; /* this process's share: not settings, but NVML shows them */
 } sim_card;
 

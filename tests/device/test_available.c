@@ -133,6 +133,44 @@ Test(available, without_nvml_allows_for_its_own_context) {
     cr_assert_eq(gpupool_sim_get_counters(0).contexts, 0);
 }
 
+Test(available, cuda_measures_what_nvml_does_not) {
+    use_machine(
+        "devices:4,nvml_memory:v1,capacity:16GiB,1.busy:319MiB,2.processes:1,3.nvml_memory:ok");
+    cr_assert_str_eq(available(NULL), "03");
+    cr_assert(state_of(1).availability == GPUPOOL_DEVICE_LOW_MEMORY && state_of(1).processes == 0);
+    cr_assert_eq(state_of(2).availability, GPUPOOL_DEVICE_BUSY);
+    assert_cuda_untouched();
+    OK(gpupool_init());
+    available(NULL);
+    cr_assert_eq(gpupool_sim_get_counters(0).contexts_made, 4, "two each, on the first two cards");
+}
+
+Test(available, the_hosts_memory_need_not_be_empty) {
+    use_machine("devices:1,nvml_memory:unsupported,busy:10GiB");
+    cr_assert_str_eq(available(NULL), "0");
+    cr_assert_str_eq(available("60GiB"), "0");
+    cr_assert_str_eq(available("90%"), "");
+}
+
+Test(available, process_records_of_either_length) {
+    for (int round = 0; round < 2; round++) {
+        gpupool_sim_reset();
+        use_machine("devices:3,1.processes:1,2.processes:127");
+        cr_assert_null(gpupool_sim_configure(round ? "nvml_record:32" : "nvml_record:24"));
+        OK(cuInit(0));
+        CUcontext context;
+        for (int device = 0; device < 3; device++)
+            OK(cuDevicePrimaryCtxRetain(&context, device));
+        cr_assert(state_of(0).processes == 0 && state_of(1).processes == 1);
+        cr_assert_eq(state_of(2).processes, 127);
+    }
+}
+
+Test(available, an_mps_server_counts_only_with_clients) {
+    use_machine("devices:3,mps:idle,1.mps:busy,2.processes:1");
+    cr_assert_str_eq(available(NULL), "0");
+}
+
 Test(available, once_cuda_has_started_its_list_stands) {
     use_machine("devices:3,0.processes:1");
     OK(gpupool_set_device(1));
