@@ -30,7 +30,8 @@
     PUBLIC(init) PUBLIC(version) PUBLIC(build) PUBLIC(device_count) PUBLIC(get_device) \
     PUBLIC(set_device) PUBLIC(sync) PUBLIC(get_device_info) PUBLIC(double_support) \
     PUBLIC(info_string) PUBLIC(available_devices) PUBLIC(survey_devices) PUBLIC(get_oom_report) \
-    PUBLIC(oom_report_string) PUBLIC(leak_report) PUBLIC(snapshot)
+    PUBLIC(oom_report_string) PUBLIC(leak_report) PUBLIC(snapshot) \
+    HOOK(claim_summary) HOOK(exit_stats)
 /* clang-format on */
 
 #define GP_DECLARE_PUBLIC(name) __typeof__(gpupool_##name) gp_api_##name;

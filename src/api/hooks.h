@@ -4,6 +4,7 @@
 #define GP_API_HOOKS_H
 
 #include <cuda.h>
+#include <gpupool/pool.h>
 #include <stdbool.h>
 
 /* The functions that return int give a CUresult, or this: "not the pool's; call the driver". */
@@ -52,5 +53,13 @@ void gp_hook_context_change_end(CUcontext destroyed);
 
 /* The current context has gained or lost access to the memory of `owner`. */
 void gp_hook_peer_access(CUcontext owner, bool enabled);
+
+/* These two take no lock, since a signal handler may have called exit() under any of them. */
+
+/* Succeeds once in a process, if `stats` is on. */
+gpupool_status gp_hook_claim_summary(void);
+
+/* The counts and peaks of a device, or with -1 of pinned memory. */
+void gp_hook_exit_stats(int device, gpupool_stats *stats);
 
 #endif

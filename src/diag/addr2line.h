@@ -5,6 +5,6 @@
 #include "diag/stacks.h"
 
 /* Sets the symbols of frames in one file. Without addr2line, leaves them NULL. */
-void gp_addr2line(const char *path, gp_named_frame *frames, size_t count);
+void gp_addr2line(gp_scratch *scratch, const char *path, gp_named_frame *frames, size_t count);
 
 #endif

@@ -14,7 +14,7 @@
 typedef struct named_leaks {
     gp_leak_list list;
     gp_names names;
-    const gp_module *own_module;
+    gp_scratch scratch;
 } named_leaks;
 
 static bool starts_with(const char *text, const char *start) {
@@ -27,7 +27,7 @@ static bool in_own_library(gp_frame frame) {
 
 /* For a program that links gpupool statically. */
 static bool is_own_function(const named_leaks *found, gp_frame frame, const gp_symbol *symbol) {
-    if (frame.module != found->own_module)
+    if (frame.module != found->list.own_module)
         return false;
     size_t source_folder = strlen(__FILE__) - strlen("diag/leak_report.c");
     if (symbol->file)
@@ -127,36 +127,41 @@ static int most_bytes_first(const void *left, const void *right) {
     return (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
-static bool name_frames(named_leaks *found) {
-    const gp_leak_list *list = &found->list;
+static bool find_leaks(named_leaks *found) {
+    gp_leak_list *list = &found->list;
     gp_names *names = &found->names;
-    names->frames = calloc(list->count * GP_MAX_FRAMES + 1, sizeof *names->frames);
+    if (!gp_leaks_list(&found->scratch, list))
+        return false;
+    gp_sort(list->leaks, list->count, sizeof(gp_leak), most_bytes_first);
+    names->frames =
+        gp_scratch_alloc(&found->scratch, list->count * GP_MAX_FRAMES * sizeof *names->frames);
     if (!names->frames)
         return false;
     for (const gp_leak *leak = list->leaks; leak < list->leaks + list->count; leak++)
         for (int i = 0; i < leak->depth; i++)
             if (!in_own_library(leak->frames[i]))
                 names->frames[names->count++].frame = leak->frames[i];
-    gp_names_resolve(names);
-    found->own_module = gp_frame_locate(name_frames).module;
+    gp_names_resolve(&found->scratch, names);
     return true;
+}
+
+void gp_leaks_print(FILE *out) {
+    named_leaks found = {0};
+    if (gp_option(GP_OPTION_LEAKS) && find_leaks(&found))
+        write_text(out, &found);
+    gp_scratch_free(&found.scratch);
 }
 
 gpupool_status gp_api_leak_report(gpupool_format format, char **text) {
     named_leaks found = {0};
-    gpupool_status status;
     GP_NEED(text);
     *text = NULL;
     GP_TRY(gp_options_load());
     if (!gp_option(GP_OPTION_LEAKS))
         return gp_fail(GPUPOOL_ERROR_INVALID_OPTION, "leaks are tracked only with leaks:on");
-    if (gp_leaks_list(&found.list) && name_frames(&found)) {
-        qsort(found.list.leaks, found.list.count, sizeof(gp_leak), most_bytes_first);
-        status = gp_text_build(format, write_text, write_json, &found, text);
-    } else {
-        status = gp_fail_host_memory();
-    }
-    gp_names_free(&found.names);
-    free(found.list.leaks);
+    gpupool_status status = find_leaks(&found)
+                                ? gp_text_build(format, write_text, write_json, &found, text)
+                                : gp_fail_host_memory();
+    gp_scratch_free(&found.scratch);
     return status;
 }

@@ -1,19 +1,21 @@
 /* Remembering where each live buffer was allocated. */
 #include "diag/leaks.h"
 
-#include "api/entries.h"
-#include "diag/at_exit.h"
+#include "diag/files.h"
 #include "diag/observers.h"
+#include "diag/owned_lock.h"
 #include <execinfo.h>
 #include <pthread.h>
 #include <search.h>
 #include <stdatomic.h>
-#include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct call_site {
-    gp_leak leak;
+    gp_leak leak; /* but for the counts */
+    _Atomic uint64_t bytes, buffers;
     void **addresses;
     struct call_site *next;
 } call_site;
@@ -24,13 +26,16 @@ typedef struct buffer {
     call_site *site;
 } buffer;
 
-/* A leaf: nothing else is locked under it, not even the dynamic loader. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* For writers. Nothing is locked under it but malloc. The report needs only the list of sites,
+ * which grows at its head, and takes no lock. */
+static gp_owned_lock lock;
 static void *sites_by_stack, *buffers_by_ptr;
-static call_site *sites;
-static size_t site_count;
+static call_site *_Atomic sites;
 static _Atomic uint64_t allocations;
-static atomic_bool tracking;
+
+/* Found at the first allocation, since neither can be had safely at exit. */
+static const gp_module *_Atomic own_module;
+static FILE *exit_stream;
 
 static int by_stack(const void *left, const void *right) {
     const call_site *a = left, *b = right;
@@ -66,17 +71,17 @@ static call_site *find_site(const call_site *key) {
     call_site **found = tfind(key, &sites_by_stack, by_stack);
     if (found)
         return *found;
-    pthread_mutex_unlock(&lock);
+    gp_owned_drop(&lock);
     call_site *site = make_site(key);
-    pthread_mutex_lock(&lock);
+    gp_owned_take(&lock);
     found = site ? tsearch(site, &sites_by_stack, by_stack) : NULL;
     if (!found || *found != site) {
         free(site);
         return found ? *found : NULL;
     }
     site->next = sites;
-    site_count++;
-    return sites = site;
+    sites = site;
+    return site;
 }
 
 static void forget(const void *ptr) {
@@ -84,8 +89,8 @@ static void forget(const void *ptr) {
     if (!found)
         return;
     buffer *gone = *found;
-    gone->site->leak.bytes -= gone->size;
-    gone->site->leak.buffers--;
+    gone->site->bytes -= gone->size;
+    gone->site->buffers--;
     tdelete(gone, &buffers_by_ptr, by_ptr);
     free(gone);
 }
@@ -104,8 +109,8 @@ static void remember(call_site *site, const void *ptr, size_t size) {
         free(*found);
         *found = live;
     }
-    site->leak.bytes += size;
-    site->leak.buffers++;
+    site->bytes += size;
+    site->buffers++;
     allocations++;
 }
 
@@ -117,74 +122,96 @@ static void start_afresh(void) {
     abandoned[1] = buffers_by_ptr;
     abandoned[2] = sites;
     (void)abandoned;
-    pthread_mutex_init(&lock, NULL);
-    sites_by_stack = buffers_by_ptr = sites = NULL;
-    site_count = 0;
+    lock = 0;
+    sites_by_stack = buffers_by_ptr = NULL;
+    sites = NULL;
     allocations = 0;
 }
 
-static void start_tracking(void) {
+/* Not later: before glibc 2.36, this waits for any fork, which may be waiting for the caller. */
+__attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, start_afresh);
-    tracking = true;
+}
+
+static ssize_t write_to_stderr(void *unused, const char *bytes, size_t size) {
+    (void)unused;
+    gp_write(STDERR_FILENO, bytes, size);
+    return (ssize_t)size;
+}
+
+static void prepare_for_exit(void) {
+    static char pending[1 << 16];
+    own_module = gp_frame_locate(prepare_for_exit).module;
+    exit_stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_to_stderr});
+    if (exit_stream) {
+        setvbuf(exit_stream, pending, _IOFBF, sizeof pending);
+        __fsetlocking(exit_stream, FSETLOCKING_BYCALLER);
+    }
 }
 
 void gp_leaks_note_alloc(int device, const void *ptr, size_t size) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_tracking);
+    pthread_once(&once, prepare_for_exit);
     void *addresses[GP_MAX_FRAMES];
-    call_site key = {
-        {.device = device, .depth = backtrace(addresses, GP_MAX_FRAMES)}, addresses, NULL};
-    pthread_mutex_lock(&lock);
+    call_site key = {.leak = {.device = device, .depth = backtrace(addresses, GP_MAX_FRAMES)},
+                     .addresses = addresses};
+    if (!gp_owned_take(&lock))
+        return;
     remember(find_site(&key), ptr, size);
-    pthread_mutex_unlock(&lock);
+    gp_owned_drop(&lock);
 }
 
 void gp_leaks_note_free(const void *ptr) {
-    pthread_mutex_lock(&lock);
+    if (!gp_owned_take(&lock))
+        return;
     forget(ptr);
-    pthread_mutex_unlock(&lock);
+    gp_owned_drop(&lock);
 }
 
 void gp_leaks_clear(void) {
-    if (!tracking)
+    if (!gp_owned_take(&lock))
         return;
-    pthread_mutex_lock(&lock);
     tdestroy(buffers_by_ptr, free);
     buffers_by_ptr = NULL;
     allocations = 0;
     for (call_site *site = sites; site; site = site->next)
-        site->leak.bytes = site->leak.buffers = 0;
-    pthread_mutex_unlock(&lock);
+        site->bytes = site->buffers = 0;
+    gp_owned_drop(&lock);
 }
 
-bool gp_leaks_list(gp_leak_list *list) {
-    pthread_mutex_lock(&lock);
-    *list = (gp_leak_list){.leaks = calloc(site_count + 1, sizeof(gp_leak)),
-                           .allocations = allocations};
-    for (call_site *site = sites; site && list->leaks; site = site->next) {
-        if (site->leak.buffers)
-            list->leaks[list->count++] = site->leak;
-        list->bytes += site->leak.bytes;
-        list->buffers += site->leak.buffers;
+bool gp_leaks_list(gp_scratch *scratch, gp_leak_list *list) {
+    const call_site *first = sites;
+    size_t site_count = 0;
+    for (const call_site *site = first; site; site = site->next)
+        site_count++;
+    *list = (gp_leak_list){.leaks = gp_scratch_alloc(scratch, site_count * sizeof(gp_leak)),
+                           .own_module = own_module};
+    for (const call_site *site = first; site && list->leaks; site = site->next) {
+        gp_leak leak = site->leak;
+        leak.buffers = site->buffers;
+        leak.bytes = leak.buffers ? site->bytes : 0;
+        if (leak.buffers)
+            list->leaks[list->count++] = leak;
+        list->bytes += leak.bytes;
+        list->buffers += leak.buffers;
     }
-    pthread_mutex_unlock(&lock);
+    list->allocations = allocations;
     return list->leaks != NULL;
 }
 
 static void report(int exit_status, void *unused) {
-    char *text;
     (void)exit_status;
     (void)unused;
-    if (gp_api_leak_report(GPUPOOL_FORMAT_TEXT, &text) != GPUPOOL_OK)
-        return;
-    fflush(stdout);
-    gp_block_sigpipe();
-    fputs(text, stderr);
-    free(text);
+    if (ftrylockfile(stdout) == 0) {
+        fflush(stdout);
+        funlockfile(stdout);
+    }
+    gp_leaks_print(exit_stream);
+    fflush(exit_stream);
 }
 
 /* A handler added while destructors are running runs after them all, other libraries' too. */
 __attribute__((destructor)) static void report_last(void) {
-    if (allocations)
+    if (allocations && exit_stream)
         on_exit(report, NULL);
 }

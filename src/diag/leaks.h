@@ -3,6 +3,7 @@
 #define GP_DIAG_LEAKS_H
 
 #include "diag/stacks.h"
+#include <stdio.h>
 
 typedef struct gp_leak {
     int device;
@@ -15,9 +16,13 @@ typedef struct gp_leak_list {
     gp_leak *leaks;
     size_t count;
     uint64_t bytes, buffers, allocations;
+    const gp_module *own_module; /* the file that holds gpupool */
 } gp_leak_list;
 
-/* The caller frees list->leaks. False if memory ran out. */
-bool gp_leaks_list(gp_leak_list *list);
+/* Takes no lock. False if memory ran out. */
+bool gp_leaks_list(gp_scratch *scratch, gp_leak_list *list);
+
+/* Prints the report with no lock and no malloc, if `out` needs neither. */
+void gp_leaks_print(FILE *out);
 
 #endif

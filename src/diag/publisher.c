@@ -2,6 +2,7 @@
  * and calls no driver, so it cannot trouble a program that forks, executes or exits. */
 #include "api/entries.h"
 #include "device/listing.h"
+#include "diag/files.h"
 #include "diag/observers.h"
 #include "diag/published.h"
 #include "pool/options.h"
@@ -57,26 +58,22 @@ static void *keep_publishing(void *unused) {
     return unused;
 }
 
-/* Never in the place of a closed standard stream, where the program's output would land. */
-static int create_file(void) {
-    int first = memfd_create(GP_PUBLISHED_NAME, MFD_CLOEXEC);
-    if (first < 0 || first > STDERR_FILENO)
-        return first;
-    int file = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(first);
-    return file;
+static bool make_room(int file) {
+    gp_hush hush = gp_hush_begin(false);
+    int error = posix_fallocate(file, 0, sizeof *record);
+    gp_hush_end(&hush);
+    return !error;
 }
 
 void gp_publisher_start(void) {
     struct flock lock = {.l_type = F_WRLCK};
-    int file = create_file();
+    int file = gp_anonymous_file(GP_PUBLISHED_NAME);
     if (file < 0)
         return;
     for (int device = 0; device < gp_runtime_device_count(); device++)
         gp_cuda_uuid(device, uuids[device]);
     record = MAP_FAILED;
-    if (fchmod(file, S_IRUSR) == 0 && ftruncate(file, sizeof *record) == 0 &&
-        fcntl(file, F_SETLK, &lock) == 0)
+    if (fchmod(file, S_IRUSR) == 0 && make_room(file) && fcntl(file, F_SETLK, &lock) == 0)
         record = mmap(NULL, sizeof *record, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (record == MAP_FAILED || !gp_runtime_spawn(keep_publishing, "gpupool-publish"))
         close(file);

@@ -1,6 +1,8 @@
 /* Records allocations in RMM's CSV log format, one file for each process and device. */
 #include "diag/digits.h"
+#include "diag/files.h"
 #include "diag/observers.h"
+#include "diag/owned_lock.h"
 #include "diag/recording.h"
 #include "pool/error.h"
 
@@ -13,8 +15,13 @@
 #include <time.h>
 #include <unistd.h>
 
+/* How often an exit backs off for another thread's event: for about a second. */
+enum { EXIT_PATIENCE = 15000 };
+
+/* Signals wait while a file changes, so a handler that calls exit() can have interrupted only the
+ * writing of a line, which does not count until it is whole. */
 typedef struct device_log {
-    _Alignas(64) pthread_mutex_t lock;
+    _Alignas(64) gp_owned_lock lock;
     gp_recording file;
     bool ended; /* by a failure or by exit: drop further events */
     struct timespec tick;
@@ -26,6 +33,7 @@ static device_log devices[GPUPOOL_MAX_DEVICES];
 static pthread_mutex_t stem_lock; /* taken last */
 static char stem[PATH_MAX];       /* absolute, with no extension; "" when not recording */
 static pthread_key_t thread_id;   /* saves a system call for each event */
+static atomic_bool prepared;
 
 static void finish(device_log *log, bool for_good) {
     gp_recording_close(&log->file);
@@ -33,12 +41,12 @@ static void finish(device_log *log, bool for_good) {
 }
 
 /* Returns 0 or an errno. Opens nothing if recording has just been turned off. */
-static int begin(gp_recording *file, int device) {
+static int begin(gp_recording *file, int device, char *path) {
     char current[PATH_MAX];
     pthread_mutex_lock(&stem_lock);
     memcpy(current, stem, sizeof current);
     pthread_mutex_unlock(&stem_lock);
-    return *current ? gp_recording_open(file, current, device) : 0;
+    return *current ? gp_recording_open(file, current, device, path) : 0;
 }
 
 __attribute__((cold, noinline)) static bool make_room(device_log *log, int device) {
@@ -46,12 +54,19 @@ __attribute__((cold, noinline)) static bool make_room(device_log *log, int devic
         return false;
     int saved_errno = errno, cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    int error = log->file.window ? gp_recording_advance(&log->file) : begin(&log->file, device);
-    if (error) {
-        dprintf(STDERR_FILENO, "gpupool: the recording of device %d stops here: %s\n", device,
-                strerror(error));
+    char path[GP_RECORDING_PATH_MAX];
+    *path = '\0';
+    gp_hush hush = gp_hush_begin(true);
+    int error =
+        log->file.window ? gp_recording_advance(&log->file) : begin(&log->file, device, path);
+    if (error)
         finish(log, true);
-    }
+    gp_hush_end(&hush);
+    if (error)
+        gp_say(STDERR_FILENO, "gpupool: the recording of device %d stops here: %s\n", device,
+               strerror(error));
+    else if (*path)
+        gp_say(STDERR_FILENO, "gpupool: recording device %d in %s\n", device, path);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
     return log->file.window;
@@ -93,7 +108,8 @@ void gp_recorder_log(gp_action action, int device, const void *ptr, size_t size,
                      gpupool_stream stream) {
     device_log *log = &devices[device];
     gp_recording *file = &log->file;
-    pthread_mutex_lock(&log->lock);
+    if (!gp_owned_take(&log->lock))
+        return;
     if (file->end - file->cursor >= GP_LONGEST_LINE || make_room(log, device)) {
         char *out = put_action(put_time(put_thread(file->cursor), log), action, ptr);
         *out++ = ',';
@@ -101,39 +117,59 @@ void gp_recorder_log(gp_action action, int device, const void *ptr, size_t size,
         *out++ = ',';
         out = put_hex(out, (uintptr_t)stream);
         *out++ = '\n';
+        atomic_signal_fence(memory_order_release);
         file->cursor = out;
+        if (!file->mapped)
+            make_room(log, device);
     }
-    pthread_mutex_unlock(&log->lock);
+    gp_owned_drop(&log->lock);
 }
 
-static void finish_all(bool for_good) {
-    for (int device = 0; device < GPUPOOL_MAX_DEVICES; device++) {
-        pthread_mutex_lock(&devices[device].lock);
-        finish(&devices[device], for_good);
-        pthread_mutex_unlock(&devices[device].lock);
-    }
-}
-
-/* A destructor runs after the program's own exit handlers, which may still free. */
+/* A destructor runs after the program's own exit handlers, which may still free. A file that
+ * another thread will not let go of is left as a kill would leave it. */
 __attribute__((destructor)) static void finish_at_exit(void) {
-    pthread_mutex_lock(&stem_lock);
-    bool recording_now = *stem;
-    pthread_mutex_unlock(&stem_lock);
-    if (recording_now)
-        finish_all(true);
+    if (!prepared)
+        return;
+    gp_hush hush = gp_hush_begin(true);
+    for (device_log *log = devices; log < devices + GPUPOOL_MAX_DEVICES; log++) {
+        if (gp_owned_try(&log->lock, EXIT_PATIENCE) == GP_HELD_ELSEWHERE)
+            continue;
+        finish(log, true);
+        gp_owned_drop(&log->lock);
+    }
+    gp_hush_end(&hush);
 }
 
 /* Another thread may have held any of the locks. The parent's files are left as they are. */
 static void forget_in_child(void) {
-    memset(devices, 0, sizeof devices);
+    if (prepared)
+        memset(devices, 0, sizeof devices);
     pthread_mutex_init(&stem_lock, NULL);
 }
 
-static bool prepared;
+/* Not when recording starts: before glibc 2.36 this waits for any fork, which may be waiting for
+ * the options' lock. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
 
 static void prepare(void) {
-    prepared = pthread_key_create(&thread_id, NULL) == 0 &&
-               pthread_atfork(NULL, NULL, forget_in_child) == 0;
+    prepared = pthread_key_create(&thread_id, NULL) == 0;
+}
+
+static void switch_to(const char next[PATH_MAX]) {
+    gp_hush hush = gp_hush_begin(true);
+    pthread_mutex_lock(&stem_lock);
+    bool changed = strcmp(stem, next) != 0;
+    memcpy(stem, next, sizeof stem);
+    pthread_mutex_unlock(&stem_lock);
+    for (device_log *log = devices; changed && log < devices + GPUPOOL_MAX_DEVICES; log++) {
+        if (!gp_owned_take(&log->lock))
+            continue;
+        finish(log, false);
+        gp_owned_drop(&log->lock);
+    }
+    gp_hush_end(&hush);
 }
 
 gpupool_status gp_recorder_set_path(const char *path) {
@@ -148,11 +184,6 @@ gpupool_status gp_recorder_set_path(const char *path) {
         if (!prepared)
             return gp_fail_host_memory();
     }
-    pthread_mutex_lock(&stem_lock);
-    bool changed = strcmp(stem, next) != 0;
-    memcpy(stem, next, sizeof stem);
-    pthread_mutex_unlock(&stem_lock);
-    if (changed)
-        finish_all(false);
+    switch_to(next);
     return GPUPOOL_OK;
 }

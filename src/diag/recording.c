@@ -1,6 +1,7 @@
 #include "diag/recording.h"
 
 #include "core/base.h"
+#include "diag/files.h"
 #include "diag/recording_name.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -8,8 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
@@ -21,7 +22,7 @@
 enum {
     SMALL_WINDOW = 128 << 10, /* two pages at least, on any machine */
     LARGE_WINDOW = 2 << 20,   /* and aligned in the file, so that the kernel can use a huge page */
-    LONGEST_SUFFIX = 128,     /* of a file's name: host, rank, pid and device */
+    LONGEST_SUFFIX = GP_RECORDING_PATH_MAX - PATH_MAX, /* host, rank, pid and device */
 };
 
 /* A program may close descriptors that it did not open, and reuse their numbers. */
@@ -34,42 +35,81 @@ static off_t length_of(const gp_recording *file) {
     return file->window_offset + (file->cursor - file->window);
 }
 
+static void set_window(gp_recording *file, char *window, size_t size, off_t offset) {
+    off_t length = length_of(file);
+    if (file->mapped)
+        munmap(file->window, file->end - file->window);
+    file->mapped = window != file->line;
+    file->window = window;
+    file->cursor = window + (length - offset);
+    file->end = window + size;
+    file->window_offset = offset;
+}
+
+static void start_line(gp_recording *file) {
+    set_window(file, file->line, sizeof file->line, length_of(file));
+}
+
 void gp_recording_close(gp_recording *file) {
     if (file->window && file->owner == getpid()) {
-        munmap(file->window, file->end - file->window);
+        if (file->mapped)
+            start_line(file);
         if (still_ours(file)) {
-            (void)!ftruncate(file->fd, length_of(file));
+            (void)!ftruncate(file->fd, file->window_offset);
             close(file->fd);
         }
     }
     *file = (gp_recording){0};
 }
 
-/* Space is claimed first: a full disk or a file size limit would otherwise
- * kill the program with a signal. */
-int gp_recording_advance(gp_recording *file) {
+/* These need new room each time that a page is written again, whatever was claimed before. */
+static bool copies_on_write(int fd) {
+    static const uint32_t kinds[] = {0x9123683e /* Btrfs */, 0x2fc12fc1 /* ZFS */,
+                                     0xca451a4e /* bcachefs */};
+    struct statfs disk = {0};
+    fstatfs(fd, &disk);
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if ((uint32_t)disk.f_type == kinds[i])
+            return true;
+    return false;
+}
+
+static bool map_next_window(gp_recording *file) {
     off_t length = length_of(file), offset = length - length % sysconf(_SC_PAGESIZE);
     bool large = length >= LARGE_WINDOW / 2;
     size_t size =
         large ? gp_round_up(length + GP_LONGEST_LINE, LARGE_WINDOW) - offset : SMALL_WINDOW;
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
-        return EFBIG;
-    int error = still_ours(file) ? posix_fallocate(file->fd, offset, (off_t)size) : EBADF;
-    if (error)
-        return error;
+    if (posix_fallocate(file->fd, offset, (off_t)size) != 0)
+        return false;
     char *window = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file->fd, offset);
     if (window == MAP_FAILED)
-        return errno;
+        return false;
     if (large)
         madvise(window, size, MADV_HUGEPAGE);
-    madvise(window, size, MADV_POPULATE_WRITE); /* cheaper than a fault for each page */
-    if (file->window)
-        munmap(file->window, file->end - file->window);
-    file->window = window;
-    file->cursor = window + (length - offset);
-    file->end = window + size;
-    file->window_offset = offset;
+    /* Cheaper than a fault for each page, and an error where a fault would be fatal. */
+    if (madvise(window, size, MADV_POPULATE_WRITE) != 0 && errno == EFAULT) {
+        munmap(window, size);
+        return false;
+    }
+    set_window(file, window, size, offset);
+    return true;
+}
+
+static int write_line(gp_recording *file) {
+    lseek(file->fd, file->window_offset, SEEK_SET);
+    int error = gp_write(file->fd, file->line, file->cursor - file->line);
+    if (!error)
+        start_line(file);
+    return error;
+}
+
+int gp_recording_advance(gp_recording *file) {
+    if (!still_ours(file))
+        return EBADF;
+    if (!file->mapped)
+        return write_line(file);
+    if (!map_next_window(file))
+        start_line(file);
     return 0;
 }
 
@@ -100,23 +140,22 @@ static int create_file(const char *start, int device, char *path, size_t capacit
     }
 }
 
-int gp_recording_open(gp_recording *file, const char *stem, int device) {
-    char path[PATH_MAX + LONGEST_SUFFIX];
+int gp_recording_open(gp_recording *file, const char *stem, int device,
+                      char path[GP_RECORDING_PATH_MAX]) {
     struct stat status;
-    file->fd = create_file(stem, device, path, sizeof path);
+    file->fd = create_file(stem, device, path, GP_RECORDING_PATH_MAX);
     if (file->fd < 0 || fstat(file->fd, &status) != 0)
         return errno;
     file->inode = status.st_ino;
     file->owner = getpid();
-    int error = gp_recording_advance(file);
-    if (error) {
-        close(file->fd);
-        unlink(path);
-        return error;
-    }
+    start_line(file);
     file->cursor = mempcpy(file->cursor, HEADER, strlen(HEADER));
-    dprintf(STDERR_FILENO, "gpupool: recording device %d in %s\n", device, path);
-    return 0;
+    int error = write_line(file);
+    if (error)
+        unlink(path);
+    else if (!copies_on_write(file->fd))
+        map_next_window(file);
+    return error;
 }
 
 int gp_recording_locate(const char *path, char stem[PATH_MAX]) {

@@ -1,8 +1,8 @@
 #include "diag/stacks.h"
 
 #include "diag/addr2line.h"
-#include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,50 +48,72 @@ gp_frame gp_frame_locate(const void *return_address) {
     return frame;
 }
 
-static bool has_symbol_table(const char *path) {
-    ElfW(Ehdr) header;
-    ElfW(Shdr) section = {0};
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    if (read(file, &header, sizeof header) != sizeof header)
-        header.e_shnum = 0;
-    for (int i = 0; i < header.e_shnum && section.sh_type != SHT_SYMTAB; i++)
-        if (pread(file, &section, sizeof section, header.e_shoff + i * sizeof section) <= 0)
-            break;
-    close(file);
-    return section.sh_type == SHT_SYMTAB;
+/* What a file says of its functions. dladdr knows as much, but takes the loader's lock. */
+typedef struct exports {
+    bool stripped;
+    const ElfW(Sym) * symbols;
+    size_t count, names_size;
+    const char *names;
+} exports;
+
+/* With a zero byte after it, or NULL. */
+static void *read_part(gp_scratch *scratch, int file, size_t offset, size_t size) {
+    char *part = size < INT_MAX ? gp_scratch_alloc(scratch, size + 1) : NULL;
+    return part && pread(file, part, size, (off_t)offset) == (ssize_t)size ? part : NULL;
 }
 
-static const char *exported_name(gp_frame frame) {
-    Dl_info info;
-    bool found = dladdr((void *)(frame.module->base + frame.offset), &info);
-    bool same_file =
-        found && (!*frame.module->loaded_as || !strcmp(info.dli_fname, frame.module->loaded_as));
-    return same_file ? info.dli_sname : NULL;
+static exports read_exports(gp_scratch *scratch, const char *path) {
+    exports found = {.stripped = true};
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return found;
+    const ElfW(Ehdr) *header = read_part(scratch, file, 0, sizeof *header);
+    const ElfW(Shdr) *sections =
+        header ? read_part(scratch, file, header->e_shoff, header->e_shnum * sizeof *sections)
+               : NULL;
+    for (int i = 0; sections && i < header->e_shnum; i++) {
+        found.stripped &= sections[i].sh_type != SHT_SYMTAB;
+        if (sections[i].sh_type != SHT_DYNSYM || sections[i].sh_link >= header->e_shnum)
+            continue;
+        const ElfW(Shdr) *names = &sections[sections[i].sh_link];
+        found.symbols = read_part(scratch, file, sections[i].sh_offset, sections[i].sh_size);
+        found.names = read_part(scratch, file, names->sh_offset, names->sh_size);
+        found.names_size = names->sh_size;
+        found.count = found.symbols && found.names ? sections[i].sh_size / sizeof(ElfW(Sym)) : 0;
+    }
+    close(file);
+    return found;
+}
+
+static const char *exported_name(const exports *file, uintptr_t offset) {
+    for (size_t i = 0; i < file->count; i++) {
+        const ElfW(Sym) *symbol = &file->symbols[i];
+        if (offset - symbol->st_value < symbol->st_size && symbol->st_name < file->names_size &&
+            ELF64_ST_TYPE(symbol->st_info) == STT_FUNC)
+            return file->names + symbol->st_name;
+    }
+    return NULL;
 }
 
 /* In a stripped file addr2line gives the nearest exported function, which may be another one. */
-static void check_against_exports(gp_named_frame *named, bool stripped) {
-    if (named->symbol && (named->symbol->file || !stripped))
+static void check_against_exports(gp_scratch *scratch, gp_named_frame *named, const exports *file) {
+    if (named->symbol && (named->symbol->file || !file->stripped))
         return;
-    const char *name = exported_name(named->frame);
-    if (name && !named->symbol && (named->symbol = calloc(1, sizeof *named->symbol)))
-        named->symbol->function = strdup(name);
-    if (!name && named->symbol) {
-        free(named->symbol->function);
+    const char *name = exported_name(file, named->frame.offset);
+    if (name && !named->symbol && (named->symbol = gp_scratch_alloc(scratch, sizeof(gp_symbol))))
+        named->symbol->function = name;
+    if (!name && named->symbol)
         named->symbol->function = NULL;
-    }
 }
 
-static void resolve_module(gp_named_frame *frames, size_t count) {
+static void resolve_module(gp_scratch *scratch, gp_named_frame *frames, size_t count) {
     const gp_module *module = frames->frame.module;
     if (!module)
         return;
-    gp_addr2line(module->path, frames, count);
-    bool stripped = !has_symbol_table(module->path);
+    gp_addr2line(scratch, module->path, frames, count);
+    exports file = read_exports(scratch, module->path);
     for (size_t i = 0; i < count; i++)
-        check_against_exports(&frames[i], stripped);
+        check_against_exports(scratch, &frames[i], &file);
 }
 
 static int by_place(const void *left, const void *right) {
@@ -101,10 +123,10 @@ static int by_place(const void *left, const void *right) {
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-void gp_names_resolve(gp_names *names) {
+void gp_names_resolve(gp_scratch *scratch, gp_names *names) {
     gp_named_frame *frames = names->frames;
     size_t count = 0;
-    qsort(frames, names->count, sizeof *frames, by_place);
+    gp_sort(frames, names->count, sizeof *frames, by_place);
     for (size_t i = 0; i < names->count; i++)
         if (!count || by_place(&frames[i], &frames[count - 1]) != 0)
             frames[count++] = frames[i];
@@ -112,7 +134,7 @@ void gp_names_resolve(gp_names *names) {
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && frames[end].frame.module == frames[first].frame.module)
             end++;
-        resolve_module(frames + first, end - first);
+        resolve_module(scratch, frames + first, end - first);
     }
 }
 
@@ -120,16 +142,4 @@ const gp_symbol *gp_names_find(const gp_names *names, gp_frame frame) {
     const gp_named_frame *found =
         bsearch(&frame, names->frames, names->count, sizeof *found, by_place);
     return found ? found->symbol : NULL;
-}
-
-void gp_names_free(gp_names *names) {
-    for (size_t i = 0; i < names->count; i++) {
-        for (gp_symbol *symbol = names->frames[i].symbol, *next; symbol; symbol = next) {
-            next = symbol->inlined_in;
-            free(symbol->function);
-            free(symbol->file);
-            free(symbol);
-        }
-    }
-    free(names->frames);
 }

@@ -2,6 +2,7 @@
 #ifndef GP_DIAG_STACKS_H
 #define GP_DIAG_STACKS_H
 
+#include "diag/scratch.h"
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -27,7 +28,7 @@ gp_frame gp_frame_locate(const void *return_address);
 /* One function that was running at a frame. Names are NULL where unknown. */
 typedef struct gp_symbol {
     struct gp_symbol *inlined_in;
-    char *function, *file;
+    const char *function, *file;
     unsigned line;
 } gp_symbol;
 
@@ -41,10 +42,10 @@ typedef struct gp_names {
     size_t count;
 } gp_names;
 
-/* Sorts the frames that the caller has put in `names`, drops repeats, and names the rest. */
-void gp_names_resolve(gp_names *names);
+/* Sorts the frames that the caller has put in `names`, drops repeats, and names the rest. Takes
+ * no lock. */
+void gp_names_resolve(gp_scratch *scratch, gp_names *names);
 
 const gp_symbol *gp_names_find(const gp_names *names, gp_frame frame);
-void gp_names_free(gp_names *names);
 
 #endif

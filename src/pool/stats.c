@@ -83,6 +83,39 @@ gpupool_status gp_api_peek_stats(int device, gpupool_stats *stats) {
     return pool ? gp_api_pool_get_stats(pool, stats) : GPUPOOL_OK;
 }
 
+gpupool_status gp_api_hook_claim_summary(void) {
+    static atomic_flag claimed = ATOMIC_FLAG_INIT;
+    if (!gp_runtime_preloaded()) /* or else they are loaded, or the exit has interrupted that */
+        GP_TRY(gp_options_load());
+    return gp_option(GP_OPTION_STATS) && !atomic_flag_test_and_set(&claimed) ? GPUPOOL_OK
+                                                                             : GPUPOOL_ERROR_BUSY;
+}
+
+/* Heaps and caches are never freed, and their counters are single words. */
+__attribute__((no_sanitize("thread"))) void gp_api_hook_exit_stats(int device,
+                                                                   gpupool_stats *stats) {
+    gpupool_pool *pool = device < 0 ? gp_api_pinned_pool() : gp_pool_if_used(device);
+    *stats = (gpupool_stats){0};
+    if (!pool || gp_runtime_forked())
+        return;
+    uint64_t allocations = 0, frees = 0;
+    GP_EACH_HEAP (heap) {
+        if (!gp_pool_covers(pool, heap->pool))
+            continue;
+        GP_EACH_CACHE (cache, heap) {
+            frees += cache->frees;
+            allocations += cache->allocations;
+        }
+    }
+    stats->misses = pool->counts[GP_COUNT_MISSES];
+    stats->hits = gp_excess(allocations, pool->earlier_allocations + stats->misses);
+    stats->driver_calls = pool->counts[GP_COUNT_DRIVER_CALLS];
+    stats->failures = pool->counts[GP_COUNT_FAILURES];
+    stats->lock_buffers = gp_excess(allocations, frees);
+    stats->peak_lock_bytes = pool->meters[GP_METER_BYTES].family_peak;
+    stats->peak_alloc_bytes = pool->peak_reserved;
+}
+
 /* The current context if it is on the device, so that no other is made; otherwise the primary. */
 static gpupool_status context_to_ask(int device, gp_context **context) {
     CUdevice current;

@@ -3,11 +3,14 @@
  * A job's shells and other tools inherit the preload too, and must keep quiet. A process reports if
  * it used CUDA, or if it is the whole job: the outermost preloaded process, and one with no
  * children.
+ *
+ * A signal handler may have called exit(), so the summary takes no lock and does not call malloc.
  */
 #include "preload/summary.h"
 
-#include "diag/at_exit.h"
+#include "api/hooks.h"
 #include "diag/display.h"
+#include "diag/files.h"
 #include "preload/process.h"
 #include "preload/table.h"
 #include <errno.h>
@@ -67,15 +70,20 @@ __attribute__((constructor)) static void prepare_summary(void) {
 }
 
 static bool parent_is_preloaded(void) {
-    char path[32], line[4096];
+    static const char name[] = "/libgpupool_preload.so";
+    char path[32], text[4096] = "";
     snprintf(path, sizeof path, "/proc/%d/maps", (int)getppid());
-    FILE *maps = fopen(path, "re");
-    if (!maps)
+    int maps = open(path, O_RDONLY | O_CLOEXEC);
+    if (maps < 0)
         return false;
     bool found = false;
-    while (!found && fgets(line, sizeof line, maps))
-        found = strstr(line, "/libgpupool_preload.so");
-    fclose(maps);
+    /* The end of each piece stays in front of the next. */
+    for (ssize_t got;
+         !found && (got = read(maps, text + sizeof name, sizeof text - sizeof name)) > 0;) {
+        found = memmem(text, sizeof name + got, name, strlen(name));
+        memmove(text, text + got, sizeof name);
+    }
+    close(maps);
     return found;
 }
 
@@ -88,9 +96,6 @@ static bool should_report(void) {
 
 /* Where to print, or -1. Either descriptor may by now belong to one of the program's own files. */
 static int stats_output(void) {
-    char value[8];
-    if (gpupool_get_option("stats", value, sizeof value) != GPUPOOL_OK || strcmp(value, "on") != 0)
-        return -1;
     if (is_first_stderr(STDERR_FILENO))
         return STDERR_FILENO;
     return is_first_stderr(at_start.error_copy) ? at_start.error_copy : -1;
@@ -99,15 +104,17 @@ static int stats_output(void) {
 void gp_explain_out_of_memory(size_t size) {
     static atomic_flag explained = ATOMIC_FLAG_INIT;
     int output = stats_output();
+    char stats[8];
     CUdevice device;
     gpupool_oom_report report;
     char *text;
-    if (output < 0 || atomic_flag_test_and_set(&explained) ||
+    if (output < 0 || gpupool_get_option("stats", stats, sizeof stats) != GPUPOOL_OK ||
+        strcmp(stats, "on") != 0 || atomic_flag_test_and_set(&explained) ||
         GP_HELPER(cuCtxGetDevice)(&device) != CUDA_SUCCESS ||
         gpupool_get_oom_report(device, size, &report) != GPUPOOL_OK ||
         gpupool_oom_report_string(&report, GPUPOOL_FORMAT_TEXT, &text) != GPUPOOL_OK)
         return;
-    dprintf(output, "gpupool: %s", text);
+    gp_say(output, "gpupool: %s", text);
     free(text);
 }
 
@@ -116,14 +123,14 @@ static bool print_pool(int output, const char *prefix, const char *pool, const g
     uint64_t allocations = s->hits + s->misses;
     if (allocations + s->failures == 0)
         return false;
-    dprintf(output,
-            "%s %s: %" PRIu64 " allocations, %.1f%% from the cache, %" PRIu64 " driver calls, "
-            "%" PRIu64 " out of memory\n"
-            "%s %s: peak %s in use and %s held; %" PRIu64 " buffer%s not freed\n",
-            prefix, pool, allocations,
-            allocations ? 100.0 * (double)s->hits / (double)allocations : 0.0, s->driver_calls,
-            s->failures, prefix, pool, gp_size(s->peak_lock_bytes).text,
-            gp_size(s->peak_alloc_bytes).text, s->lock_buffers, gp_plural(s->lock_buffers, "s"));
+    gp_say(output,
+           "%s %s: %" PRIu64 " allocations, %.1f%% from the cache, %" PRIu64 " driver calls, "
+           "%" PRIu64 " out of memory\n"
+           "%s %s: peak %s in use and %s held; %" PRIu64 " buffer%s not freed\n",
+           prefix, pool, allocations,
+           allocations ? 100.0 * (double)s->hits / (double)allocations : 0.0, s->driver_calls,
+           s->failures, prefix, pool, gp_size(s->peak_lock_bytes).text,
+           gp_size(s->peak_alloc_bytes).text, s->lock_buffers, gp_plural(s->lock_buffers, "s"));
     return true;
 }
 
@@ -135,22 +142,19 @@ static void print_summary(int output) {
              (int)getpid());
     for (int device = 0; device < GPUPOOL_MAX_DEVICES; device++) {
         snprintf(pool, sizeof pool, "device %d", device);
-        if (gpupool_peek_stats(device, &stats) == GPUPOOL_OK)
-            caught |= print_pool(output, prefix, pool, &stats);
+        gp_hook_exit_stats(device, &stats);
+        caught |= print_pool(output, prefix, pool, &stats);
     }
-    if (gpupool_pool_get_stats(gpupool_pinned_pool(), &stats) == GPUPOOL_OK)
-        caught |= print_pool(output, prefix, "pinned", &stats);
+    gp_hook_exit_stats(-1, &stats);
+    caught |= print_pool(output, prefix, "pinned", &stats);
     if (!caught)
-        dprintf(output, "%s caught no allocation: %s\n", prefix,
-                gp_cuda_user ? "the program used CUDA, but not cudaMalloc or cudaMallocHost"
-                             : "the program was not seen to use CUDA");
+        gp_say(output, "%s caught no allocation: %s\n", prefix,
+               gp_cuda_user ? "the program used CUDA, but not cudaMalloc or cudaMallocHost"
+                            : "the program was not seen to use CUDA");
 }
 
 __attribute__((destructor)) static void report_at_exit(void) {
     int output = should_report() ? stats_output() : -1;
-    if (output < 0)
-        return;
-    gpupool_set_option("stats", "off"); /* for any other copy of the preload */
-    gp_block_sigpipe();
-    print_summary(output);
+    if (output >= 0 && gp_hook_claim_summary() == GPUPOOL_OK)
+        print_summary(output);
 }

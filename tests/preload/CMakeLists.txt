@@ -25,7 +25,8 @@ endif()
 test_library(preload_echo_driver echo_driver.c)
 set_target_properties(preload_echo_driver PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY echo)
-gpupool_suite(preload_table test_table.c $<TARGET_OBJECTS:gpupool_hooks> ${driver_loader})
+gpupool_suite(preload_table test_table.c $<TARGET_OBJECTS:gpupool_hooks> ${driver_loader}
+  ${PROJECT_SOURCE_DIR}/src/diag/files.c)
 target_link_libraries(preload_table PRIVATE gpupool)
 add_dependencies(preload_table preload_echo_driver)
 

@@ -39,6 +39,8 @@ void gp_hook_capture_end(void) { note("end"); }
 void gp_hook_context_change_begin(void) { note("change"); }
 void gp_hook_context_change_end(CUcontext destroyed) { note("changed"); destroyed_context = destroyed; }
 void gp_hook_peer_access(CUcontext owner, bool enabled) { note(enabled ? "peer" : "no_peer"); }
+gpupool_status gp_hook_claim_summary(void) { return GPUPOOL_ERROR_BUSY; }
+void gp_hook_exit_stats(int device, gpupool_stats *stats) {}
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters) */
 

@@ -1,6 +1,7 @@
 /* Recording, through the public API. A plain program, since it forks and runs under TSan. */
 #include "trace/trace.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
@@ -12,6 +13,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -208,6 +210,43 @@ static void size_limit(void) {
     CHECK(trimmed && count > 2000 && count < 20000);
 }
 
+static bool on_btrfs;
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int fstatfs(int fd, struct statfs *disk) {
+    (void)fd;
+    *disk = (struct statfs){.f_type = on_btrfs ? 0x9123683e : 0xef53};
+    return 0;
+}
+
+/* Each event is in the file at once, with no mapped room behind it. */
+static void copy_on_write(void) {
+    on_btrfs = true;
+    OK(gpupool_configure("record:out.csv"));
+    churn(50);
+    bool trimmed;
+    CHECK(read_one("out.*", &trimmed).count == 100 && trimmed);
+}
+
+static int handlers_registered;
+
+/* What pthread_atfork calls. NOLINTNEXTLINE(bugprone-reserved-identifier) */
+__attribute__((no_sanitize("address", "thread"))) int
+__register_atfork(void *before, void *parent, void *child, void *library) {
+    __typeof__(&__register_atfork) next = dlsym(RTLD_NEXT, "__register_atfork");
+    handlers_registered++;
+    return next(before, parent, child, library);
+}
+
+/* Before glibc 2.36, registering one deadlocks with a fork that waits for a lock of ours. */
+static void fork_handlers(void) {
+    churn(1);
+    int before = handlers_registered;
+    OK(gpupool_configure("record:out.csv,leaks:on"));
+    churn(1);
+    CHECK(before > 0 && handlers_registered == before);
+}
+
 static void remove_folder(const char *folder) {
     glob_t found = {0};
     glob("*", 0, NULL, &found);
@@ -221,9 +260,17 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } scenarios[] = {{"peak", peak},       {"format", format},     {"killed", killed},
-                     {"forked", forked},   {"twice", twice},       {"names", names},
-                     {"threads", threads}, {"bad_path", bad_path}, {"size_limit", size_limit}};
+    } scenarios[] = {{"peak", peak},
+                     {"format", format},
+                     {"killed", killed},
+                     {"forked", forked},
+                     {"twice", twice},
+                     {"names", names},
+                     {"threads", threads},
+                     {"bad_path", bad_path},
+                     {"size_limit", size_limit},
+                     {"copy_on_write", copy_on_write},
+                     {"fork_handlers", fork_handlers}};
     for (size_t i = 0; argc == 2 && i < sizeof scenarios / sizeof *scenarios; i++) {
         if (strcmp(argv[1], scenarios[i].name) != 0)
             continue;
