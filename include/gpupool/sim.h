@@ -128,7 +128,8 @@ GPUPOOL_SIM_API int gpupool_sim_signal(struct CUstream_st *stream, unsigned flag
 /* Sets the flag from the host. */
 GPUPOOL_SIM_API int gpupool_sim_set_flag(unsigned flag);
 
-/* The number of threads that are blocked behind a gate. */
+/* The number of threads that are blocked behind a gate. One whose gate has opened is not counted.
+ */
 GPUPOOL_SIM_API int gpupool_sim_blocked_threads(void);
 
 /* Lets the devices catch up: completes all pending work that is not behind a gate, without counting

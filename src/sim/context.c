@@ -121,7 +121,7 @@ void sim_wait_to_free(sim_context *owner, bool everywhere) {
     owner->frees_waiting++;
     sim_finish(&work);
     owner->frees_waiting--;
-    sim_wake();
+    sim_unblock();
     sim_clock_free(&work);
 }
 

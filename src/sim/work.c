@@ -34,7 +34,8 @@ static TAILQ_HEAD(, task) actions = TAILQ_HEAD_INITIALIZER(actions);
 static TAILQ_HEAD(, task) held_signals = TAILQ_HEAD_INITIALIZER(held_signals);
 static barrier barriers[PLAIN_GATES + 1];
 static bool gates_closed;
-static int blocked_threads;
+static int blocked_threads, waking_threads; /* the latter are woken, and have yet to look round */
+static uint64_t wakes;
 
 bool sim_point_is_done(sim_point point) {
     return point.number <= point.lane->done;
@@ -183,7 +184,7 @@ static void set_flag(size_t flag) {
     for (const barrier *gates = barriers; gates < barriers + COUNT(barriers); gates++)
         for (size_t i = 0; i < gates->first_held.count; i++)
             hold_lane(gates->first_held.points[i]);
-    sim_wake();
+    sim_unblock();
 }
 
 static void run_free_signals(void) {
@@ -262,7 +263,7 @@ static void run_host_function(task *due) {
     sim_call_back(due->function, due->argument);
     TAILQ_REMOVE(&host_functions, due, link);
     task_free(due);
-    sim_wake();
+    sim_unblock();
 }
 
 static task *next_host_function(const sim_clock *goal) {
@@ -272,10 +273,19 @@ static task *next_host_function(const sim_clock *goal) {
     return first;
 }
 
+void sim_unblock(void) {
+    wakes++;
+    waking_threads = blocked_threads;
+    sim_wake();
+}
+
 void sim_block(void) {
     blocked_threads++;
-    sim_sleep();
+    for (uint64_t seen = wakes; seen == wakes;)
+        sim_sleep();
     blocked_threads--;
+    if (--waking_threads == 0)
+        sim_wake();
 }
 
 /* Works on a copy, since the clock may change or die while the lock is dropped. */
@@ -336,5 +346,7 @@ void sim_reset_gates(void) {
 
 int gpupool_sim_blocked_threads(void) {
     LOCK();
+    while (waking_threads)
+        sim_sleep();
     return blocked_threads;
 }

@@ -51,8 +51,9 @@ void sim_reset_gates(void);
 
 /* Completes the work. May drop the lock, so anything that the caller looked up may be gone. */
 void sim_finish(const sim_clock *work);
-/* Sleeps, counted by gpupool_sim_blocked_threads. */
+/* Sleeps until sim_unblock, counted by gpupool_sim_blocked_threads. */
 void sim_block(void);
+void sim_unblock(void);
 /* Calls `action`, under the lock, once the work has completed. Takes the clock over. */
 void sim_when_done(sim_clock work, void (*action)(void *), void *argument);
 
