@@ -214,6 +214,16 @@ ENTRY(cuMemPoolSetAttribute, , 11020, CUmemoryPool pool, CUmemPool_attribute att
     return device_of_pool(pool) && value ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* The pool has no cache and keeps no settings. */
+ENTRY(cuMemPoolGetAttribute, , 11020, CUmemoryPool pool, CUmemPool_attribute attribute,
+      void *value) {
+    ADMIT(CHEAP);
+    REQUIRE(device_of_pool(pool) && value, INVALID_VALUE);
+    REQUIRE(attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, NOT_SUPPORTED);
+    *(cuuint64_t *)value = 0;
+    return CUDA_SUCCESS;
+}
+
 ENTRY(cuMemPoolTrimTo, , 11020, CUmemoryPool pool, size_t bytes_to_keep) {
     (void)bytes_to_keep;
     ADMIT(CHEAP);

@@ -190,6 +190,11 @@ ENTRY(cuDeviceGetPCIBusId, , 4010, char *text, int length, CUdevice ordinal) {
     return CUDA_SUCCESS;
 }
 
+ENTRY(cuDeviceComputeCapability, , 2000, int *major, int *minor, CUdevice ordinal) {
+    TRY(cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal));
+    return cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal);
+}
+
 ENTRY(cuDeviceTotalMem, _v2, 3020, size_t *bytes, CUdevice ordinal) {
     QUERY(bytes);
     *bytes = device->card->capacity - DRIVER_RESERVE;
@@ -219,7 +224,15 @@ ENTRY(cuDeviceGetAttribute, , 2000, int *value, CUdevice_attribute attribute, CU
         IS(MAX_PITCH) = INT32_MAX,
         IS(TEXTURE_ALIGNMENT) = 512,
         IS(TEXTURE_PITCH_ALIGNMENT) = 32,
-        IS(MULTIPROCESSOR_COUNT) = 132,
+        IS(MULTIPROCESSOR_COUNT) = PROCESSORS,
+        IS(MAX_THREADS_PER_MULTIPROCESSOR) = 2048,
+        IS(MAX_REGISTERS_PER_BLOCK) = 65536,
+        IS(MAX_REGISTERS_PER_MULTIPROCESSOR) = 65536,
+        IS(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) = 233472,
+        IS(TOTAL_CONSTANT_MEMORY) = 65536,
+        IS(CLOCK_RATE) = 1980000,
+        IS(GPU_OVERLAP) = 1,
+        IS(ASYNC_ENGINE_COUNT) = 3,
         IS(CAN_MAP_HOST_MEMORY) = 1,
         IS(COMPUTE_MODE) = sim_card_compute_mode(device->card),
         IS(CONCURRENT_KERNELS) = 1,

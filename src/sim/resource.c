@@ -1,6 +1,8 @@
-/* Arrays, modules and libraries: they take device memory, and hold nothing. No code is run. */
+/* Arrays, modules and libraries: they take device memory, and hold only their variables. No code is
+ * run. */
 #include "sim/memory.h"
 #include "sim/stream.h"
+#include "sim/variables.h"
 
 #include <unistd.h>
 
@@ -10,6 +12,7 @@ typedef struct resource {
     sim_object object;
     sim_device *device; /* NULL for a library loaded with no context */
     uint64_t bytes;
+    sim_variable *variables;
 } resource;
 
 /* `out` is the address of a handle of any type. */
@@ -28,6 +31,7 @@ void sim_resource_destroy(void *handle) {
     const resource *destroyed = handle;
     if (destroyed->device)
         sim_device_refund(destroyed->device, destroyed->bytes);
+    sim_variables_free(destroyed->variables);
     sim_object_delete(handle);
 }
 
@@ -91,14 +95,18 @@ ENTRY(cuMipmappedArrayCreate, , 5000, CUmipmappedArray *array, const CUDA_ARRAY3
 static CUresult load_module(CUmodule *module, const void *image) {
     CURRENT(context);
     REQUIRE(image, INVALID_VALUE);
-    return create(module, context->device, context, CODE_BYTES);
+    TRY(create(module, context->device, context, CODE_BYTES));
+    ((resource *)*module)->variables = sim_variables_parse(image);
+    return CUDA_SUCCESS;
 }
 
 static CUresult load_library(CUlibrary *library, const void *image) {
     REQUIRE(image, INVALID_VALUE);
     sim_context *context;
-    return create(library, sim_context_find(NULL, &context) ? NULL : context->device, NULL,
-                  CODE_BYTES);
+    TRY(create(library, sim_context_find(NULL, &context) ? NULL : context->device, NULL,
+               CODE_BYTES));
+    ((resource *)*library)->variables = sim_variables_parse(image);
+    return CUDA_SUCCESS;
 }
 
 ENTRY(cuModuleLoad, , 2000, CUmodule *module, const char *path) {
@@ -150,6 +158,19 @@ ENTRY(cuLibraryGetModule, , 12000, CUmodule *module, CUlibrary library) {
 ENTRY(cuKernelGetFunction, , 12000, CUfunction *function, CUkernel kernel) {
     ADMIT(CHEAP);
     return give_part(function, kernel);
+}
+
+ENTRY(cuModuleGetGlobal, _v2, 3020, CUdeviceptr *address, size_t *size, CUmodule module,
+      const char *name) {
+    ENTER(CHEAP);
+    CURRENT(context);
+    REQUIRE(sim_is(module, RESOURCE), INVALID_HANDLE);
+    return sim_variable_find(((resource *)module)->variables, name, context, address, size);
+}
+
+ENTRY(cuLibraryGetGlobal, , 12000, CUdeviceptr *address, size_t *size, CUlibrary library,
+      const char *name) {
+    return cuModuleGetGlobal_v2(address, size, (CUmodule)library, name);
 }
 
 ENTRY(cuFuncLoad, , 12040, CUfunction function) {

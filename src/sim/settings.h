@@ -13,6 +13,7 @@
 #define MAX_DEVICES 16
 #define DRIVER_RESERVE (480 * MIB)
 #define CONTEXT_BYTES (526 * MIB)
+#define PROCESSORS 132
 #define CARD_NAME "NVIDIA H100 80GB HBM3 (simulated)"
 #define UUID_TEXT_SIZE 41
 

@@ -1,6 +1,6 @@
 # sim_facts uses the driver API alone, so it also runs on a GPU.
 gpupool_suite(sim_facts facts_memory.c facts_streams.c facts_processes.c)
-gpupool_suite(sim_features races.c controls.c machine.c nvml.c strict.c waits.c)
+gpupool_suite(sim_features code.c races.c controls.c machine.c nvml.c strict.c waits.c)
 gpupool_test_program(sim_threads threads.c)
 gpupool_test(sim_threads sim_threads)
 foreach(program sim_facts sim_features sim_threads)
