@@ -8,5 +8,6 @@ build=${1:-build}
 git ls-files '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' | xargs clang-format --dry-run -Werror
 git ls-files '*.sh' .ci/run | xargs shellcheck --external-sources --severity=warning
 log=$build/clang-tidy.log
-git ls-files '*.c' | xargs -P "$(nproc)" -n 8 clang-tidy --quiet -p "$build" >"$log" 2>&1 ||
+# The clients need GCC's offload headers and pragmas.
+git ls-files '*.c' ':!tests/clients' | xargs -P "$(nproc)" -n 8 clang-tidy --quiet -p "$build" >"$log" 2>&1 ||
     { grep -v 'warnings\? generated' "$log"; exit 1; }
