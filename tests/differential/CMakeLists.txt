@@ -1,0 +1,17 @@
+# The generated programs need the simulated driver's controls.
+if(GPUPOOL_TEST_ON_GPU)
+  return()
+endif()
+
+gpupool_test_program(differential allocator.c crew.c generator.c importer.c main.c model.c perform.c
+  plain.c pooled.c program.c rules_buffers.c rules_graphs.c servers.c)
+target_link_libraries(differential PRIVATE gpupool)
+gpupool_link_driver(differential)
+add_dependencies(differential gpupool_preload)
+
+set(programs 1000)
+if(GPUPOOL_SANITIZE)
+  set(programs 100)
+endif()
+gpupool_test(differential differential --programs ${programs})
+set_tests_properties(differential PROPERTIES DISABLED ON)

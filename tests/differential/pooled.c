@@ -1,0 +1,161 @@
+/* Runs a program on gpupool, and compares each step with what the plain driver did. */
+#include "differential/crew.h"
+#include "differential/perform.h"
+#include "differential/run.h"
+
+#include <gpupool/gpupool.h>
+#include <gpupool/sim.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+typedef struct shortages {
+    uint64_t recoveries, misses;
+} shortages;
+
+static const program *script;
+static const mode *way;
+static verdict *judgement;
+static uint64_t unreturned, unchecked, dead_marks;
+static shortages when_last_idle;
+static bool flags_forced;
+
+bool differs(verdict *out, difference kind, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out->detail, sizeof out->detail, format, arguments);
+    va_end(arguments);
+    out->difference = kind;
+    return false;
+}
+
+static shortages count_shortages(void) {
+    shortages sum = {0};
+    for (int device = 0; device < script->machine.devices; device++) {
+        gpupool_stats stats = {0};
+        gpupool_peek_stats(device, &stats);
+        sum.recoveries += stats.recoveries;
+        sum.misses += stats.misses;
+    }
+    return sum;
+}
+
+/* A program may make its next step wait for any that has returned on the plain driver. So if one is
+ * stuck, that is a hang, unless it turns out to have been waiting for memory. */
+static bool settle(uint64_t owed) {
+    unreturned = crew_settle(owed, script->steps[judgement->step].operation == BEGIN_CAPTURE);
+    if (!(unreturned & owed))
+        return true;
+    int stuck = __builtin_ctzll(unreturned & owed);
+    perform(0, &(step){.operation = SET_ALL_FLAGS}, NULL);
+    flags_forced = true;
+    unreturned = crew_settle(unreturned, true);
+    if (unreturned)
+        return differs(judgement, HANG, "step %d never returns", stuck);
+    shortages now = count_shortages();
+    if (now.recoveries > when_last_idle.recoveries)
+        return judgement->excuses[WAITED_FOR_MEMORY] = true;
+    if (way->uses_blocks && allocates(&script->steps[stuck]) && now.misses > when_last_idle.misses)
+        return judgement->excuses[WAITED_IN_A_MISS] = true;
+    return differs(judgement, HANG, "step %d waits for a kernel, and on the driver it does not",
+                   stuck);
+}
+
+/* Returns whether to go on: after an accepted difference the two runs have different buffers. */
+static bool compare_result(int index) {
+    const step *call = &script->steps[index];
+    const outcome *plain = &script->outcomes[index];
+    const report *got = crew_report(call);
+    uint64_t room = script->machine.room;
+    if (got->result == plain->result)
+        return true;
+    if (!got->result) {
+        judgement->excuses[FITTED_MORE] = true;
+        return false;
+    }
+    if (got->result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+        got->result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD)
+        return differs(judgement, BROKEN_CAPTURE, "step %d: %s", index, got->failure);
+    bool takes_memory =
+        allocates(call) || call->operation == FREE || call->operation == FREE_DEFERRED;
+    if (got->result != CUDA_ERROR_OUT_OF_MEMORY || !takes_memory)
+        return differs(judgement, ERROR, "step %d: error %d: %s", index, got->result, got->failure);
+    if (plain->needed > room / 100 * 99 || plain->needed + 8 * MIB >= room) {
+        judgement->excuses[NEARLY_FULL] = true;
+        return false;
+    }
+    return differs(judgement, OUT_OF_MEMORY, "step %d needs %" PRIu64 " of %" PRIu64 " MiB: %s",
+                   index, plain->needed / MIB, room / MIB, got->failure);
+}
+
+static bool compare_return(int index) {
+    const step *call = &script->steps[index];
+    const outcome *plain = &script->outcomes[index];
+    if (!compare_result(index))
+        return false;
+    uint64_t wanted = plain->finished & ~dead_marks, missing = wanted & ~finished_marks(wanted);
+    if (missing)
+        return differs(judgement, EARLY_FREE,
+                       "step %d returns before the work of step %d has finished", index,
+                       __builtin_ctzll(missing));
+    if (call->operation == EXPORT && plain->written & BIT(call->buffer) &&
+        last_import() != plain->imported)
+        return differs(judgement, CONTENTS, "the importer reads %#x, not %#x", last_import(),
+                       plain->imported);
+    return true;
+}
+
+static bool compare_contents(const outcome *plain) {
+    EACH_BIT (buffer, plain->written | (way->linked ? 0 : plain->fresh)) {
+        uint32_t words[PROBES];
+        probe_buffer((int)buffer, words);
+        for (int i = 0; i < PROBES; i++)
+            if (words[i] != plain->words[buffer][i])
+                return differs(judgement, CONTENTS, "b%d holds %#x, not %#x", (int)buffer, words[i],
+                               plain->words[buffer][i]);
+    }
+    return true;
+}
+
+static bool run_step(int index) {
+    const step *call = &script->steps[index];
+    uint64_t owed = 0;
+    judgement->step = index;
+    unchecked |= BIT(index);
+    EACH_BIT (each, unchecked)
+        owed |= script->outcomes[each].returned_after == index ? BIT(each) : 0;
+    for (int earlier = 0; call->operation == CLOSE_CONTEXT && earlier < index; earlier++)
+        dead_marks |= script->steps[earlier].context == call->context ? BIT(earlier) : 0;
+    if (!unreturned)
+        when_last_idle = count_shortages();
+    crew_begin(script, index);
+    if (!settle(owed))
+        return false;
+    if (gpupool_sim_race_count())
+        return differs(judgement, RACE, "%s", gpupool_sim_last_race());
+    EACH_BIT (each, owed)
+        if (!compare_return((int)each))
+            return false;
+    unchecked &= ~owed;
+    EACH_BIT (each, unchecked & ~unreturned) {
+        if (!compare_result((int)each))
+            return false;
+        if (script->steps[each].operation == FREE && !flags_forced)
+            return differs(judgement, EARLY_FREE, "step %d returns while the driver still waits",
+                           (int)each);
+    }
+    return compare_contents(&script->outcomes[index]);
+}
+
+void run_pooled(job *task) {
+    script = &task->script;
+    way = &MODES[task->mode];
+    judgement = &task->verdict;
+    if (perform_start(way, &script->machine)) {
+        judgement->difference = ERROR;
+        take_failure(judgement->detail, sizeof judgement->detail);
+        return;
+    }
+    for (int index = 0; index < script->length && run_step(index); index++)
+        continue;
+}
