@@ -19,6 +19,7 @@
  * machine cannot fake one. A thread that sleeps outside the driver may be in a timed wait, so it
  * gets longer. */
 enum { FIRST_NAP_NS = 30000, LONGEST_NAP_NS = 1000000 };
+enum { IDLE_NAP_NS = 20000000 }; /* a deadline beyond the next tick is much cheaper to set */
 enum { LOOKS_IN_DRIVER = 3, LOOKS_IF_NOT_OWED = 4, LOOKS_IF_OWED = 200, LOOKS_IF_PATIENT = 2500 };
 
 typedef struct worker {
@@ -35,6 +36,7 @@ static report own_report;
 static sem_t returned;
 static _Atomic uint64_t unreturned;
 static int asleep_outside_driver;
+static bool may_block;
 
 static void perform_and_report(const program *script, int index, report *out) {
     out->result =
@@ -61,6 +63,7 @@ void crew_begin(const program *script, int index) {
     worker *chosen = &workers[call->thread];
     if (index == 0)
         sem_init(&returned, 0, 0);
+    may_block = script->plans[index].may_block;
     if (!needs_thread(call)) {
         perform_and_report(script, index, &own_report);
         return;
@@ -128,8 +131,7 @@ uint64_t crew_settle(uint64_t owed, bool patient) {
             asleep_outside_driver = outside;
             return left;
         }
-        /* A wait with a near deadline is dear, and a step that is owed seldom needs one. */
-        if (nap(left & owed ? LONGEST_NAP_NS : nap_ns)) {
+        if (nap(!may_block && !naps ? IDLE_NAP_NS : left & owed ? LONGEST_NAP_NS : nap_ns)) {
             looks = 0;
             continue;
         }

@@ -372,7 +372,7 @@ static bool admit(model *world, int index, step *call, plan *how) {
                  .others = all_claims(world),
                  .stream = NONE,
                  .capture = NONE};
-    *how = (plan){0};
+    *how = (plan){.may_block = may_block(world)};
     call->relaxed &= captured_streams(world, NONE) != 0;
     NEED(needs != STREAM || find_stream(&next));
     NEED(needs == NOTHING || context_is_usable(&next, call->context) ||
