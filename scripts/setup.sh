@@ -47,6 +47,14 @@ find_cuda_headers() {
     export CUDA_HOME="$PWD/build/cuda/nvidia/cu13"
 }
 
+# Puts NVIDIA's assembler on the PATH. Call find_cuda_headers first.
+find_ptxas() {
+    PATH=$PATH:$CUDA_HOME/bin
+    command -v ptxas >/dev/null && return 0
+    fetch_wheels build/nvcc 'nvidia-cuda-nvcc==13.0.*'
+    PATH=$PATH:$PWD/build/nvcc/nvidia/cu13/bin
+}
+
 set_up() {
     install_packages scripts/packages.txt
     find_cuda_headers

@@ -35,6 +35,7 @@ struct CUstream_st;
  *   races:ACTION       print, quiet or abort
  *   strict:0|1         also report, as races, a green context that is current on two threads and a
  *                      primary context that is used after its last release (0)
+ *   false:NAME         makes untrue what the check NAME of `gpupool check` assumes (none)
  *
  * These apply to every device, or as in "1.busy:4GiB" to the one with that NVML index:
  *

@@ -2,6 +2,7 @@
 #include "cli/available.h"
 
 #include "cli/cli.h"
+#include "cli/json.h"
 #include <string.h>
 #include <sys/param.h>
 

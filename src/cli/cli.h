@@ -4,7 +4,6 @@
 
 #include "diag/display.h"
 #include <getopt.h>
-#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -37,12 +36,6 @@ int cli_count(const char *text, int most);
 /* Returns `memory`, or exits if it is NULL. */
 void *cli_checked(void *memory);
 
-/* A JSON string. Text that is not UTF-8, such as an old file name, keeps only its ASCII. */
-json_t *cli_json_text(const char *text);
-
-/* Prints a value and a newline on standard output, and releases the value. */
-void cli_print_json(json_t *value);
-
 /* The absolute path of the folder of libraries that came with this executable. */
 const char *cli_lib_dir(void);
 
@@ -53,6 +46,12 @@ bool cli_load_sim(void);
 /* Sets the environment so that programs started from now on use the simulated driver. Returns
  * false after printing why not. */
 bool cli_export_sim(void);
+
+/* The same for the preload. If it is not `wanted`, takes it out of the environment. */
+bool cli_export_preload(bool wanted);
+
+/* Sets a variable to what has been written to `text`, a memory stream over *value. */
+bool cli_export_stream(const char *variable, FILE *text, char **value);
 
 /* Puts `entry` first in a variable that lists paths with colons. */
 bool cli_prepend_path(const char *variable, const char *entry);

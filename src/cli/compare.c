@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/json.h"
 #include "cli/lab/allocators.h"
 #include "cli/lab/comparison.h"
 #include "cli/lab/inputs.h"

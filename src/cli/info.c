@@ -1,5 +1,6 @@
 /* gpupool info */
 #include "cli/cli.h"
+#include "cli/json.h"
 
 #include <gpupool/gpupool.h>
 #include <stdio.h>

@@ -10,7 +10,8 @@
 /* clang-format off */
 /* In the order of the help. */
 #define COMMANDS(COMMAND) \
-    COMMAND(run) COMMAND(replay) COMMAND(compare) COMMAND(info) COMMAND(available) COMMAND(top)
+    COMMAND(run) COMMAND(check) COMMAND(replay) COMMAND(compare) COMMAND(info) \
+    COMMAND(available) COMMAND(top)
 /* clang-format on */
 
 #define DECLARE(name) extern const cli_command cli_##name##_command;

@@ -1,4 +1,4 @@
-/* Where the tool's libraries are, and how it chooses the simulated driver. */
+/* Where the tool's libraries are, and how it and other programs are made to load them. */
 #include "cli/cli.h"
 
 #include <dlfcn.h>
@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define SIM_FOLDER "gpupool/sim"
+#define PRELOAD_NAME "libgpupool_preload.so"
 
 const char *cli_lib_dir(void) {
     static char found[PATH_MAX];
@@ -61,4 +62,44 @@ bool cli_prepend_path(const char *variable, const char *entry) {
     if (!set)
         cli_error("cannot set %s: %s", variable, strerror(errno));
     return set;
+}
+
+bool cli_export_stream(const char *variable, FILE *text, char **value) {
+    bool set = text && fclose(text) == 0 && setenv(variable, *value, 1) == 0;
+    if (!set)
+        cli_error("cannot set %s: %s", variable, strerror(errno));
+    free(*value);
+    return set;
+}
+
+/* The user's own preloads stay first, as a sanitizer must be. Another copy of ours is left out. */
+static void put_preloads(FILE *text, const char *ours) {
+    const char *list = getenv("LD_PRELOAD");
+    while (list && *(list += strspn(list, ": "))) {
+        size_t length = strcspn(list, ": ");
+        if (!memmem(list, length, PRELOAD_NAME, strlen(PRELOAD_NAME)))
+            fprintf(text, "%.*s:", (int)length, list);
+        list += length;
+    }
+    fputs(ours, text);
+}
+
+/* LD_PRELOAD is split at spaces and colons, LD_LIBRARY_PATH at colons and semicolons. */
+bool cli_export_preload(bool wanted) {
+    const char *folder = cli_lib_dir();
+    char path[PATH_MAX + sizeof PRELOAD_NAME], *value = NULL;
+    snprintf(path, sizeof path, "%s/" PRELOAD_NAME, folder);
+    bool by_search = wanted && strpbrk(folder, ": ");
+    if (by_search && strpbrk(folder, ":;"))
+        return !cli_error("the dynamic linker cannot preload from a path with a colon: move %s",
+                          folder);
+    if (wanted && access(path, R_OK) != 0)
+        return !cli_error("cannot find the preload: %s: %s", path, strerror(errno));
+    if (by_search && !cli_prepend_path("LD_LIBRARY_PATH", folder))
+        return false;
+    size_t size;
+    FILE *text = open_memstream(&value, &size);
+    if (text)
+        put_preloads(text, !wanted ? "" : by_search ? PRELOAD_NAME : path);
+    return cli_export_stream("LD_PRELOAD", text, &value);
 }

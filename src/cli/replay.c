@@ -1,4 +1,5 @@
 #include "cli/cli.h"
+#include "cli/json.h"
 #include "cli/lab/allocators.h"
 #include "cli/lab/inputs.h"
 #include "cli/lab/measure.h"

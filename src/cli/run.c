@@ -11,8 +11,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PRELOAD_NAME "libgpupool_preload.so"
-
 enum { CANNOT_EXECUTE = 126, NOT_FOUND = 127 }; /* as in a shell */
 
 typedef struct run_request {
@@ -63,15 +61,6 @@ static int check_request(const run_request *request) {
     return CLI_OK;
 }
 
-/* Sets a variable to what has been written to `text`, a memory stream over *value. */
-static bool export_stream(const char *variable, FILE *text, char **value) {
-    bool set = text && fclose(text) == 0 && setenv(variable, *value, 1) == 0;
-    if (!set)
-        cli_error("cannot set %s: %s", variable, strerror(errno));
-    free(*value);
-    return set;
-}
-
 static void put_escaped(FILE *text, const char *value) {
     for (; *value; value++)
         fputs(*value == ',' ? ",," : (char[]){*value, '\0'}, text);
@@ -106,39 +95,7 @@ static bool export_settings(const run_request *request) {
     FILE *text = open_memstream(&value, &size);
     if (text)
         put_settings(text, request, folder);
-    return export_stream("GPUPOOL_CONF", text, &value);
-}
-
-/* The user's own preloads stay first, as a sanitizer must be. Another copy of ours is left out. */
-static void put_preloads(FILE *text, const char *ours) {
-    const char *list = getenv("LD_PRELOAD");
-    while (list && *(list += strspn(list, ": "))) {
-        size_t length = strcspn(list, ": ");
-        if (!memmem(list, length, PRELOAD_NAME, strlen(PRELOAD_NAME)))
-            fprintf(text, "%.*s:", (int)length, list);
-        list += length;
-    }
-    fputs(ours, text);
-}
-
-/* LD_PRELOAD is split at spaces and colons, LD_LIBRARY_PATH at colons and semicolons. */
-static bool export_preload(void) {
-    const char *folder = cli_lib_dir();
-    char path[PATH_MAX + sizeof PRELOAD_NAME], *value = NULL;
-    snprintf(path, sizeof path, "%s/" PRELOAD_NAME, folder);
-    bool by_search = strpbrk(folder, ": ");
-    if (by_search && strpbrk(folder, ":;"))
-        return !cli_error("the dynamic linker cannot preload from a path with a colon: move %s",
-                          folder);
-    if (access(path, R_OK) != 0)
-        return !cli_error("cannot find the preload: %s: %s", path, strerror(errno));
-    if (by_search && !cli_prepend_path("LD_LIBRARY_PATH", folder))
-        return false;
-    size_t size;
-    FILE *text = open_memstream(&value, &size);
-    if (text)
-        put_preloads(text, by_search ? PRELOAD_NAME : path);
-    return export_stream("LD_PRELOAD", text, &value);
+    return cli_export_stream("GPUPOOL_CONF", text, &value);
 }
 
 /* Python reads sitecustomize.py from there, which switches the frameworks' adapters on. A caller
@@ -165,7 +122,7 @@ static int run(int argc, char **argv) {
         status = claim(&request);
     if (status != CLI_OK)
         return status;
-    if (!export_preload() || !export_settings(&request) || !export_python() ||
+    if (!cli_export_preload(true) || !export_settings(&request) || !export_python() ||
         (request.sim && !cli_export_sim()))
         return CLI_BAD_INPUT;
     const char *obstacle = why_not_preloadable(*program);

@@ -2,6 +2,7 @@
 #include "cli/top.h"
 
 #include "cli/cli.h"
+#include "cli/json.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <stddef.h>

@@ -86,7 +86,12 @@ void sim_block_release(const sim_region *block) {
 
 ENTRY(cuMemAlloc, _v2, 3020, CUdeviceptr *pointer, size_t size) {
     ENTER_UNSAFE();
-    return allocate(context->device, context, NULL, size, pointer);
+    CUresult result = allocate(context->device, context, NULL, size, pointer);
+    if (!result && size > LARGEST_SMALL && UNTRUE(large_blocks_start_zero))
+        sim_fill(sim_region_at(*pointer), *pointer, 0xabababab, size);
+    /* As has been reported of WSL. */
+    REQUIRE(result != CUDA_ERROR_OUT_OF_MEMORY || !UNTRUE(oversized_block_fails), NOT_READY);
+    return result;
 }
 
 ENTRY(cuMemAllocPitch, _v2, 3020, CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height,
@@ -129,6 +134,7 @@ static sim_region *block_at(CUdeviceptr pointer) {
 ENTRY(cuMemFree, _v2, 3020, CUdeviceptr pointer) {
     ENTER_MEMORY();
     TRY(sim_check_unsafe_call());
+    TRY(sim_break_all_captures_if(UNTRUE(capture_allows_relaxed_frees)));
     return pointer ? sim_region_free(block_at(pointer), "cuMemFree") : CUDA_SUCCESS;
 }
 

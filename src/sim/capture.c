@@ -38,6 +38,15 @@ CUresult sim_check_unsafe_call(void) {
     return result;
 }
 
+CUresult sim_break_all_captures_if(bool condition) {
+    if (!condition)
+        return CUDA_SUCCESS;
+    LOCK();
+    for (sim_capture *each = LIST_FIRST(&captures); each; each = LIST_NEXT(each, link))
+        each->broken = true;
+    return capture_count ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS;
+}
+
 /* Whether one of the context's streams is capturing, those with `ignored_flags` aside. */
 static bool find_captures(const sim_context *context, unsigned ignored_flags, bool break_them) {
     bool found = false;

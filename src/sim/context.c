@@ -62,6 +62,7 @@ static void activate(sim_context *context, unsigned flags) {
 sim_context *sim_green_context_new(sim_context *parent) {
     sim_context *context = context_new(parent->device);
     context->parent = parent;
+    parent->has_had_green = true;
     activate(context, parent->flags);
     return context;
 }
@@ -109,11 +110,22 @@ bool sim_context_reaches(const sim_context *context, const sim_context *owner) {
     return context == owner || peer_slot(context, owner->object.id) >= 0;
 }
 
-void sim_wait_to_free(sim_context *owner, bool everywhere) {
+static bool small_free_overlooks(const sim_context *context, const sim_context *owner) {
+    if (UNTRUE(small_free_waits_for_green)) /* a primary context's work includes theirs */
+        return context->parent || context->has_had_green;
+    if (UNTRUE(small_free_waits_for_peer))
+        return context->device != owner->device;
+    if (UNTRUE(small_free_waits_for_caller))
+        return !sim_context_reaches(context, owner);
+    return UNTRUE(small_free_waits) ||
+           (UNTRUE(small_free_waits_in_capture) && context->capturing_streams);
+}
+
+void sim_wait_to_free(sim_context *owner, bool everywhere, bool small_block) {
     sim_clock work = {0};
     for (sim_object *each = LIST_FIRST(&sim.live[CONTEXT]); each; each = LIST_NEXT(each, link)) {
         const sim_context *context = (sim_context *)each;
-        if (context->busy &&
+        if (context->busy && !(small_block && small_free_overlooks(context, owner)) &&
             (everywhere || context == current() || sim_context_reaches(context, owner)))
             sim_clock_join(&work, &context->work);
     }
@@ -175,7 +187,7 @@ ENTRY(cuDevicePrimaryCtxGetState, , 7000, CUdevice ordinal, unsigned *flags, int
     ENTER_DEVICE();
     REQUIRE(flags && active, INVALID_VALUE);
     *flags = device->primary_flags;
-    *active = device->primary && device->primary->object.id;
+    *active = device->primary && (device->primary->object.id || UNTRUE(primary_state_is_true));
     return CUDA_SUCCESS;
 }
 
@@ -315,7 +327,7 @@ ENTRY(cuCtxPopCurrent, _v2, 4000, CUcontext *context) {
 ENTRY(cuCtxGetId, , 12000, CUcontext handle, unsigned long long *id) {
     ADMIT_CONTEXT(13, handle);
     REQUIRE(id, INVALID_VALUE);
-    *id = context->object.id;
+    *id = UNTRUE(reset_changes_context_id) ? (uintptr_t)context : context->object.id;
     return CUDA_SUCCESS;
 }
 
@@ -352,8 +364,8 @@ ENTRY(cuCtxSynchronize, _v2, 13000, CUcontext handle) {
         return CUDA_SUCCESS;
     LOCK();
     TRY(sim_break_captures_in(context));
-    sim_finish(&context->work);
-    return CUDA_SUCCESS;
+    sim_finish(UNTRUE(context_wait_covers_all) ? &context->blocking_work : &context->work);
+    return sim_break_all_captures_if(UNTRUE(capture_allows_earlier_wait));
 }
 
 ENTRY(cuCtxSynchronize, , 2000, void) {

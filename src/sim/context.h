@@ -22,6 +22,7 @@ struct CUctx_st {
     sim_object object;
     sim_device *device;
     sim_context *parent; /* a green context's primary one, which owns its memory and its work */
+    bool has_had_green;
     unsigned flags;
     sim_stream *_Atomic legacy;
     sim_clock work, blocking_work; /* of all its streams; of those that the legacy one waits for */
@@ -61,6 +62,6 @@ bool sim_context_reaches(const sim_context *context, const sim_context *owner);
 void sim_context_destroy(void *context);
 void sim_settle_contexts(void);
 /* Waits for the current context and those that reach `owner`, or for every context. */
-void sim_wait_to_free(sim_context *owner, bool everywhere);
+void sim_wait_to_free(sim_context *owner, bool everywhere, bool small_block);
 
 #endif

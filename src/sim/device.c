@@ -10,7 +10,8 @@ static bool settings_fixed, listed_twice;
 
 static int card_at(unsigned long position) {
     const char *order = getenv("CUDA_DEVICE_ORDER");
-    bool reversed = sim.machine.reversed && !(order && !strcmp(order, "PCI_BUS_ID"));
+    bool reversed = (sim.machine.reversed || UNTRUE(devices_are_in_pci_order)) &&
+                    !(order && !strcmp(order, "PCI_BUS_ID"));
     for (uint64_t i = 0; i < sim.machine.devices; i++) {
         int card = (int)(reversed ? sim.machine.devices - 1 - i : i);
         if (!sim.machine.cards[card].lost && position-- == 0)
@@ -245,6 +246,7 @@ ENTRY(cuDeviceGetAttribute, , 2000, int *value, CUdevice_attribute attribute, CU
         IS(CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) = 1,
         IS(HOST_REGISTER_SUPPORTED) = 1,
         IS(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) = (int)device->card->vmm,
+        IS(GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) = (int)device->card->vmm,
         IS(MEMORY_POOLS_SUPPORTED) = 1,
     };
     *value = (size_t)attribute < COUNT(values) ? values[attribute] : 0;

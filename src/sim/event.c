@@ -54,6 +54,8 @@ static CUresult record_on_stream(sim_event *event, CUstream hStream) {
     LOCK();
     const sim_capture *capture = stream->capture;
     if (capture) {
+        TRY(sim_break_all_captures_if(UNTRUE(capture_allows_records) &&
+                                      capture->thread != sim_self()->id));
         TRY(sim_capture_add(stream, (sim_operation){.kind = RECORD}));
         event->capture = capture->id;
         event->record = capture->graph->program->count - 1;
@@ -86,7 +88,7 @@ static CUresult record_on_context(CUcontext handle, CUevent event) {
         return CUDA_SUCCESS;
     LOCK();
     TRY(sim_break_captures_in(context));
-    record(event, &context->work);
+    record(event, UNTRUE(context_event_covers_all) ? &context->blocking_work : &context->work);
     return CUDA_SUCCESS;
 }
 
@@ -128,8 +130,9 @@ static CUresult observe(const sim_event *event) {
 
 static CUresult query(sim_event *event) {
     TRY(observe(event));
-    if (event->state != QUEUED)
+    if (event->state != QUEUED || UNTRUE(events_track_work))
         return CUDA_SUCCESS;
+    TRY(sim_break_all_captures_if(UNTRUE(capture_allows_relaxed_waits)));
     LOCK();
     REQUIRE(sim_clock_settle(&event->work), NOT_READY);
     event->state = COMPLETE;

@@ -129,6 +129,8 @@ void sim_graph_exec_destroy(void *handle) {
     for (size_t i = 0; i < exec->body->program->branches; i++)
         sim_track_free(&exec->branches[i]);
     free(exec->branches);
+    if (UNTRUE(user_object_outlives_launches))
+        sim_clock_free(&exec->launches);
     sim_when_done(exec->launches, launchable_free, exec->body);
     sim_object_delete(exec);
 }

@@ -4,7 +4,34 @@
 
 #if CUDA_VERSION < 12040
 typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
+typedef enum { CU_DEV_RESOURCE_TYPE_SM = 1 } CUdevResourceType;
+typedef struct {
+    CUdevResourceType type;
+    unsigned char padding[92];
+    struct {
+        unsigned smCount;
+    } sm;
+} CUdevResource;
 #endif
+
+ENTRY(cuDeviceGetDevResource, , 12040, CUdevice ordinal, CUdevResource *resource,
+      CUdevResourceType type) {
+    int count;
+    REQUIRE(resource && type == CU_DEV_RESOURCE_TYPE_SM, INVALID_VALUE);
+    TRY(cuDeviceGetAttribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal));
+    *resource = (CUdevResource){.type = type, .sm.smCount = count};
+    return CUDA_SUCCESS;
+}
+
+ENTRY(cuDevResourceGenerateDesc, , 12040, CUdevResourceDesc *share, CUdevResource *resources,
+      unsigned count) {
+    static char whole_device;
+    ADMIT(CHEAP);
+    REQUIRE(share && resources && count && resources->type == CU_DEV_RESOURCE_TYPE_SM,
+            INVALID_VALUE);
+    *share = (CUdevResourceDesc)&whole_device;
+    return CUDA_SUCCESS;
+}
 
 ENTRY(cuGreenCtxCreate, , 12040, CUgreenCtx *green, CUdevResourceDesc share, CUdevice ordinal,
       unsigned flags) {

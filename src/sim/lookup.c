@@ -12,6 +12,15 @@ static int driver_version(void) {
     return (int)sim.machine.driver;
 }
 
+/* What a later driver might give for a call whose parameters have changed. */
+static CUresult unknown_form(void) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static bool has_unknown_form(const char *name) {
+    return UNTRUE(preload_sees_memory_calls) && !strcmp(name, "cuStreamBeginCapture");
+}
+
 ENTRY(cuGetProcAddress, _v2, 12000, const char *name, void **function, int version,
       cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
     int newest = driver_version();
@@ -32,6 +41,8 @@ ENTRY(cuGetProcAddress, _v2, 12000, const char *name, void **function, int versi
         flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM && version >= PER_THREAD_SINCE;
     if (best)
         *function = per_thread && best->per_thread ? best->per_thread : best->function;
+    if (version == newest && has_unknown_form(name))
+        *function = unknown_form;
     if (status)
         *status = best ? CU_GET_PROC_ADDRESS_SUCCESS : outcome;
     return CUDA_SUCCESS;

@@ -5,6 +5,7 @@
 #include "sim/context.h"
 
 #define GRANULE (2 * MIB)
+#define MAX_HOST_BYTES (256 * GIB)
 
 typedef struct sim_access {
     uint64_t start, end; /* offsets into the memory */
@@ -25,6 +26,7 @@ typedef struct sim_memory {
     sim_range range; /* starts at 0 for a handle */
     sim_device *device;
     unsigned users;
+    bool on_host, for_rdma; /* handles only */
     sim_ranges *holes;      /* chunks only: the set that has its free ranges */
     struct sim_page *pages; /* NULL while it is all zero */
     sim_history history;    /* handles only: shared by all their mappings */

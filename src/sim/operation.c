@@ -24,7 +24,8 @@ static bool is_reachable(const sim_operation *operation, const sim_span *span,
         if (end <= sim_range_end(&region->range))
             return true;
         region = sim_region_at(sim_range_end(&region->range));
-        if (!mapped || !region || region->kind != MAPPING)
+        if (!mapped || (operation->kind == COPY && UNTRUE(copies_cross_pages)) || !region ||
+            region->kind != MAPPING)
             return false;
     }
 }
@@ -121,6 +122,7 @@ void sim_perform(const sim_operation *operation, const sim_stream *stream, sim_t
 CUresult sim_submit(CUstream hStream, const sim_operation *operation) {
     sim_stream *stream;
     TRY(sim_stream_find_for_launch(hStream, &stream));
+    REQUIRE(operation->kind != KERNEL || !UNTRUE(kernels_run), LAUNCH_FAILED);
     const sim_span *bad = unreachable_span(operation, stream->object.context);
     if (bad && operation->kind == KERNEL)
         return report_unreachable(operation, stream, bad);

@@ -68,6 +68,9 @@ ENTRY(cuPointerGetAttributes, , 7000, unsigned count, CUpointer_attribute *attri
     ENTER(44);
     REQUIRE(count && attributes && outs, INVALID_VALUE);
     const sim_region *region = sim_ranges_find(&sim_regions, pointer);
+    sim_context *current = NULL;
+    if (UNTRUE(pinned_byte_shows_life) && sim_context_find(NULL, &current))
+        region = NULL;
     for (unsigned i = 0; i < count; i++) {
         CUresult result = describe(region ? region : &UNKNOWN, pointer, attributes[i], outs[i]);
         REQUIRE(outs[i] && result != CUDA_ERROR_NOT_SUPPORTED, INVALID_VALUE);

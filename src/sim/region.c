@@ -7,7 +7,6 @@
  * so the host faults on a device pointer, as it should. */
 #define FIRST_ADDRESS ((uint64_t)16 << 40)
 #define ADDRESS_BYTES ((uint64_t)64 << 40)
-#define MAX_HOST_BYTES (256 * GIB)
 
 sim_ranges sim_regions;
 static sim_ranges free_addresses;
@@ -48,7 +47,7 @@ CUresult sim_memory_new(sim_device *device, uint64_t size, sim_memory **memory) 
 void sim_memory_release(sim_memory *memory) {
     if (--memory->users)
         return;
-    sim_device_refund(memory->device, memory->range.size);
+    sim_device_refund(memory->device, memory->on_host ? 0 : memory->range.size);
     sim_free_pages(memory);
     free(memory->history.accesses);
     free(memory);
@@ -107,8 +106,9 @@ void sim_region_destroy(sim_region *region) {
 CUresult sim_region_free(sim_region *region, const char *what) {
     REQUIRE(region, INVALID_VALUE);
     uint64_t address = region->range.start, id = region->id;
-    if (region->context)
-        sim_wait_to_free(region->context, region->kind != BLOCK);
+    bool is_block = region->kind == BLOCK;
+    if (region->context && !(region->kind == PINNED && UNTRUE(pinned_free_waits)))
+        sim_wait_to_free(region->context, !is_block, is_block && region->memory->holes);
     region = sim_region_at(address);
     REQUIRE(region && region->id == id, INVALID_VALUE); /* another thread freed it meanwhile */
     sim_check_region_unused(&(sim_actor){.what = what}, region);
@@ -120,7 +120,10 @@ void sim_destroy_regions(const sim_context *context) {
     sim_region *region;
     for (uint64_t address = 0; (region = sim_ranges_from(&sim_regions, address));) {
         address = sim_range_end(&region->range);
-        if (!context || region->context == context)
+        bool owned = region->context == context;
+        if (context && owned && region->kind == PINNED && UNTRUE(pinned_byte_shows_death))
+            region->context = NULL;
+        else if (!context || owned || (region->kind == MAPPING && UNTRUE(pages_outlive_reset)))
             sim_region_destroy(region);
     }
 }

@@ -11,14 +11,17 @@
 
 typedef struct setting {
     const char *name;
-    bool per_card;
+    bool names_assumption, per_card;
     size_t offset;
     uint64_t least, most, added;
     const char *words[4]; /* if any, the value is one of them, stored as its index */
 } setting;
 
-#define MACHINE(field) false, offsetof(sim_machine, field)
-#define CARD(field) true, offsetof(sim_card, field)
+#define QUOTE(name) #name,
+static const char *const ASSUMPTIONS[] = {"none", SIM_ASSUMPTIONS(QUOTE) NULL};
+
+#define MACHINE(field) .offset = offsetof(sim_machine, field)
+#define CARD(field) .per_card = true, .offset = offsetof(sim_card, field)
 static const setting SETTINGS[] = {
     {"devices", MACHINE(devices), .most = MAX_DEVICES},
     {"driver", MACHINE(driver), .least = 12000, .most = 13990},
@@ -27,6 +30,7 @@ static const setting SETTINGS[] = {
     {"races", MACHINE(races), .words = {"print", "quiet", "abort"}},
     {"seed", MACHINE(seed), .most = UINT32_MAX},
     {"strict", MACHINE(strict), .most = 1},
+    {"false", MACHINE(untrue), .names_assumption = true},
     {"capacity", CARD(capacity), .least = OVERHEAD, .most = MAX_SIZE},
     {"free", CARD(capacity), .most = MAX_SIZE, .added = OVERHEAD},
     {"busy", CARD(busy), .most = MAX_SIZE},
@@ -58,11 +62,13 @@ static bool parse_number(const char *text, uint64_t most, uint64_t *value) {
 }
 
 static const char *parse_value(const setting *rule, const char *text, uint64_t *value) {
-    const char *const *words = rule->words;
+    const char *const *words = rule->names_assumption ? ASSUMPTIONS : rule->words;
     if (words[0]) {
         for (*value = 0; words[*value]; ++*value)
             if (!strcasecmp(text, words[*value]))
                 return NULL;
+        if (rule->names_assumption)
+            return COMPLAIN("`gpupool check` has no assumption \"%s\"", text);
         return COMPLAIN("%s is \"%s\", not one of: %s %s %s", rule->name, text, words[0], words[1],
                         words[2] ? words[2] : "");
     }
@@ -76,12 +82,12 @@ static const char *parse_value(const setting *rule, const char *text, uint64_t *
 
 /* Applies "name:value" or "card.name:value". Raises `cards_named` past the card. */
 static const char *apply_one(sim_machine *machine, const char *item, unsigned *cards_named) {
-    char name[32], text[32], extra;
+    char name[32], text[48], extra;
     unsigned first = 0, last = MAX_DEVICES - 1;
     int prefix = 0;
     if (sscanf(item, " %4u.%n", &first, &prefix) == 1 && prefix)
         last = first;
-    if (sscanf(item + prefix, " %31[^: ] : %31s %c", name, text, &extra) != 2)
+    if (sscanf(item + prefix, " %31[^: ] : %47s %c", name, text, &extra) != 2)
         return COMPLAIN("\"%s\" is not of the form name:value", item);
     const setting *rule = SETTINGS;
     while (strcasecmp(rule->name, name) != 0)

@@ -2,6 +2,8 @@
 #ifndef GP_SIM_SETTINGS_H
 #define GP_SIM_SETTINGS_H
 
+#include "sim/assumptions.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -30,7 +32,7 @@ typedef struct sim_card {
 } sim_card;
 
 typedef struct sim_machine {
-    uint64_t devices, driver, nvml, reversed, races, seed, strict;
+    uint64_t devices, driver, nvml, reversed, races, seed, strict, untrue;
     sim_card cards[MAX_DEVICES]; /* in PCI order, which is NVML's */
 } sim_machine;
 

@@ -65,6 +65,8 @@ static bool is_default(CUstream handle) {
 
 CUresult sim_stream_find(CUstream handle, sim_stream **stream) {
     *stream = handle;
+    if (UNTRUE(handles_need_no_context))
+        TRY(sim_context_find(NULL, &(sim_context *){NULL}));
     if (!is_default(handle))
         return sim_is(handle, STREAM) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
     CURRENT(context);
@@ -168,7 +170,7 @@ static CUresult refuse_if_capturing(const sim_stream *stream) {
     return CUDA_SUCCESS
 
 STREAM_ENTRY(cuStreamGetId, , 12000, (hStream, id), CUstream hStream, unsigned long long *id) {
-    ANSWER(id, stream->object.id, false);
+    ANSWER(id, UNTRUE(stream_ids_are_unique) ? (uintptr_t)stream : stream->object.id, false);
 }
 
 STREAM_ENTRY(cuStreamGetFlags, , 5050, (hStream, flags), CUstream hStream, unsigned *flags) {
@@ -184,7 +186,7 @@ STREAM_ENTRY(cuStreamGetDevice, , 12080, (hStream, device), CUstream hStream, CU
 }
 
 STREAM_ENTRY(cuStreamGetCtx, , 9020, (hStream, context), CUstream hStream, CUcontext *context) {
-    ANSWER(context, stream->object.context, true);
+    ANSWER(context, stream->object.context, !UNTRUE(capture_allows_questions));
 }
 
 ENTRY(cuStreamGetGreenCtx, , 12040, CUstream hStream, CUgreenCtx *green) {
@@ -196,7 +198,8 @@ STREAM_ENTRY(cuStreamGetCtx, _v2, 12050, (hStream, context, green), CUstream hSt
     TRY(cuStreamGetCtx(hStream, context));
     if (green)
         *green = (*context)->parent ? (CUgreenCtx)*context : NULL;
-    *context = sim_memory_owner(*context);
+    if (!UNTRUE(green_stream_names_primary))
+        *context = sim_memory_owner(*context);
     return CUDA_SUCCESS;
 }
 

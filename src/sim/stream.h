@@ -102,6 +102,7 @@ void sim_perform(const sim_operation *operation, const sim_stream *stream, sim_t
 CUresult sim_check_unsafe_call(void); /* needs no lock */
 CUresult sim_check_legacy_use(const sim_stream *stream);
 CUresult sim_break_captures_in(const sim_context *context);
+CUresult sim_break_all_captures_if(bool condition); /* needs no lock */
 
 /* The start of a memory-management call that a capture forbids. Declares `context`. */
 #define ENTER_UNSAFE()                   \

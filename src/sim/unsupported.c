@@ -12,7 +12,6 @@
     REFUSE(name##suffix)                   \
     LIST_ENTRY_POINT(#name, refuse_##name##suffix, version, NULL)
 
-UNSUPPORTED(cuDevResourceGenerateDesc, , 12040);
 UNSUPPORTED(cuGraphChildGraphNodeGetGraph, , 10000);
 UNSUPPORTED(cuGraphExecUpdate, _v2, 12000);
 UNSUPPORTED(cuGraphNodeFindInClone, , 10000);

@@ -1,6 +1,7 @@
 /* Virtual memory management. No call here waits for the device, needs a context, or minds a
  * capture. */
 #include "sim/memory.h"
+#include "sim/stream.h"
 
 #define COSTS(a, b, c, d, e, f, g, h)                                                             \
     {                                                                                             \
@@ -18,6 +19,7 @@ static const sim_cost UNMAP_COSTS[] = COSTS(23000, 19100, 15900, 17300, 17400, 1
 static const sim_cost RELEASE_COSTS[] =
     COSTS(13200, 14300, 23200, 34000, 55200, 98300, 170500, 333200);
 #define RESERVE_COST 16000
+#define LOCATION_HOST_NUMA 3 /* in cuda.h since 12.2 */
 
 typedef struct handle {
     sim_object object;
@@ -38,9 +40,16 @@ static CUresult device_at(const CUmemLocation *location, sim_device **device) {
     return CUDA_SUCCESS;
 }
 
+static bool is_on_host(const CUmemAllocationProp *properties) {
+    return (int)properties->location.type == LOCATION_HOST_NUMA && !properties->location.id &&
+           sim.machine.driver >= 12020;
+}
+
+/* The host has one NUMA node. Its pages are filed under device 0, and take none of its memory. */
 static CUresult device_for(const CUmemAllocationProp *properties, sim_device **device) {
+    static const CUmemLocation FIRST_DEVICE = {.type = CU_MEM_LOCATION_TYPE_DEVICE};
     REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE);
-    return device_at(&properties->location, device);
+    return device_at(is_on_host(properties) ? &FIRST_DEVICE : &properties->location, device);
 }
 
 ENTRY(cuMemGetAllocationGranularity, , 10020, size_t *granularity,
@@ -60,6 +69,7 @@ ENTRY(cuMemAddressReserve, , 10020, CUdeviceptr *pointer, size_t size, size_t al
     ENTER_MEMORY();
     REQUIRE(pointer && is_granules(size) && !(alignment & (alignment - 1)) && !flags,
             INVALID_VALUE);
+    REQUIRE(size < GIB || !UNTRUE(reservations_leave_room), OUT_OF_MEMORY);
     uint64_t start = sim_addresses_take(size, MAX(alignment, GRANULE));
     REQUIRE(start, OUT_OF_MEMORY);
     sim_range *reservation = sim_zeroed(sizeof *reservation);
@@ -101,7 +111,13 @@ ENTRY(cuMemCreate, , 10020, CUmemGenericAllocationHandle *out, size_t size,
     TRY(device_for(properties, &device));
     REQUIRE(out && is_granules(size) && !flags, INVALID_VALUE);
     sim_memory *memory;
-    TRY(sim_memory_new(device, size, &memory));
+    REQUIRE(!is_on_host(properties) || size <= MAX_HOST_BYTES, OUT_OF_MEMORY);
+    if (size > sim_device_free_bytes(device) && UNTRUE(oversized_page_fails_at_once))
+        sim_spend(sim_device_free_bytes(device) / GRANULE * CREATE_COSTS->nanoseconds);
+    TRY(sim_memory_new(device, is_on_host(properties) ? 0 : size, &memory));
+    memory->range.size = size;
+    memory->on_host = is_on_host(properties);
+    memory->for_rdma = properties->allocFlags.gpuDirectRDMACapable;
     handle *created = sim_object_new(HANDLE, sizeof *created, NULL);
     created->memory = memory;
     memory->users = 1;
@@ -136,6 +152,7 @@ ENTRY(cuMemMap, , 10020, CUdeviceptr pointer, size_t size, size_t offset,
     sim_memory *memory = mapped->memory;
     REQUIRE(size <= memory->range.size, INVALID_VALUE);
     REQUIRE(offset == 0 && size == memory->range.size, NOT_SUPPORTED);
+    REQUIRE(memory->users == 1 || !UNTRUE(page_can_have_two_addresses), NOT_SUPPORTED);
     const sim_range *reservation = sim_ranges_find(&reservations, pointer);
     REQUIRE(reservation && pointer + size <= sim_range_end(reservation) &&
                 !sim_ranges_overlap(&sim_regions, pointer, size),
@@ -158,14 +175,22 @@ static sim_region *next_mapping(uint64_t *address, uint64_t end) {
 /* Checks that a range is a run of whole mappings, which `user`, if given, is able to reach. */
 static CUresult check_run(uint64_t address, uint64_t size, const sim_device *user) {
     uint64_t end = address + size;
-    for (const sim_region *mapping; (mapping = next_mapping(&address, end));)
-        REQUIRE(!user || user == mapping->device || sim_devices_are_peers(user, mapping->device),
+    for (const sim_region *mapping; user && (mapping = next_mapping(&address, end));) {
+        const sim_memory *memory = mapping->memory;
+        REQUIRE(memory->on_host || user == memory->device ||
+                    sim_devices_are_peers(user, memory->device),
                 INVALID_DEVICE);
+        /* The second has been reported of WSL. */
+        REQUIRE(!UNTRUE(pages_can_be_mapped) && !(memory->for_rdma && UNTRUE(rdma_pages)), UNKNOWN);
+    }
+    while (next_mapping(&address, end))
+        continue;
     return size && address == end ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 ENTRY(cuMemUnmap, , 10020, CUdeviceptr pointer, size_t size) {
     ENTER_MEMORY();
+    TRY(sim_break_all_captures_if(UNTRUE(capture_allows_mapping)));
     TRY(check_run(pointer, size, NULL));
     uint64_t address = pointer;
     for (sim_region *mapping; (mapping = next_mapping(&address, pointer + size));) {
@@ -194,6 +219,9 @@ ENTRY(cuMemSetAccess, , 10020, CUdeviceptr pointer, size_t size, const CUmemAcce
     for (size_t i = 0; i < count; i++) {
         sim_device *device;
         TRY(device_at(&accesses[i].location, &device));
+        if (device->primary &&
+            (i ? UNTRUE(mapping_does_not_wait_for_peer) : UNTRUE(mapping_does_not_wait)))
+            sim_finish(&device->primary->work);
         TRY(check_run(pointer, size, device));
     }
     uint64_t address = pointer;

@@ -1,13 +1,24 @@
 if(NOT GPUPOOL_TOOL_FOUND)
   return()
 endif()
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
-add_library(test_rival MODULE rival.c)
-target_link_libraries(test_rival PRIVATE gpupool_internal)
-set_target_properties(test_rival PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+foreach(name rival mishap)
+  add_library(test_${name} MODULE ${name}.c)
+  target_link_libraries(test_${name} PRIVATE gpupool_internal)
+  set_target_properties(test_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+endforeach()
 
-# The command has no threads for TSan to watch.
+# On whichever driver the tests use, and with every sanitizer.
+gpupool_test(cli_check $<TARGET_FILE:gpupool_cli> check)
+gpupool_command_test(cli_check check_check.py)
+if(TEST cli_check_each_false_assumption_in_a_whole_run)
+  # Under a sanitizer it would take many minutes, and the quick form covers the same code.
+  set_tests_properties(cli_check_each_false_assumption_in_a_whole_run PROPERTIES
+    LABELS slow DISABLED $<BOOL:${GPUPOOL_SANITIZE}>)
+endif()
+
+# These commands have no threads for TSan to watch.
 if(NOT GPUPOOL_SANITIZE MATCHES thread)
   foreach(topic replay compare rivals page)
     gpupool_test(cli_${topic} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_${topic}.py)

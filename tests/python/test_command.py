@@ -16,6 +16,8 @@ TRACE = ROOT / "bench/traces/cupy-analytics.csv.gz"
 def check_installation(command, interpreter, folder):
     report = json.loads(run(command, "replay", TRACE, "--json", cwd=folder).stdout)
     assert report["events"] > 0
+    check = run(command, "check", "--sim", "--json", cwd=folder, LD_LIBRARY_PATH="")
+    assert sum(each["result"] == "pass" for each in json.loads(check.stdout)["checks"]) >= 40
     code = "import gpupool; print(gpupool.device_count(), gpupool.alloc(1).size)"
     simulated = [command, "run", "--sim", "--", interpreter, "-c", code]
     assert run(*simulated, cwd=folder, LD_LIBRARY_PATH="").stdout == "2 1\n"
@@ -48,6 +50,12 @@ def test_installing_from_a_git_url(tmp_path):
 def test_the_command_says_which_libraries_it_lacks(tmp_path):
     (tmp_path / "libjansson.so.4").write_text("not a library")
     assert "apt install" in run(COMMAND, "info", status=1, LD_LIBRARY_PATH=tmp_path).stderr
+
+
+def test_the_check_says_that_there_is_no_driver(tmp_path):
+    (tmp_path / "libcuda.so.1").write_text("not a library")
+    refusal = run(COMMAND, "check", status=1, cwd=tmp_path, LD_LIBRARY_PATH=tmp_path)
+    assert "no NVIDIA driver is installed" in refusal.stderr
 
 
 def test_the_program_keeps_its_signals_and_status():

@@ -1,6 +1,7 @@
 #include "cli/lab/measure.h"
 
 #include "cli/cli.h"
+#include "cli/json.h"
 #include <stdlib.h>
 #include <time.h>
 

@@ -1,5 +1,6 @@
 /* A comparison as a table of text, and as JSON. */
 #include "cli/cli.h"
+#include "cli/json.h"
 #include "cli/lab/comparison.h"
 
 #include <inttypes.h>
