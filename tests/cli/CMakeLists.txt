@@ -12,10 +12,12 @@ endforeach()
 # On whichever driver the tests use, and with every sanitizer.
 gpupool_test(cli_check $<TARGET_FILE:gpupool_cli> check)
 gpupool_command_test(cli_check check_check.py)
-if(TEST cli_check_each_false_assumption_in_a_whole_run)
-  # Under a sanitizer it would take many minutes, and the quick form covers the same code.
-  set_tests_properties(cli_check_each_false_assumption_in_a_whole_run PROPERTIES
-    LABELS slow DISABLED $<BOOL:${GPUPOOL_SANITIZE}>)
+set(whole_runs cli_check_each_false_assumption_in_a_whole_run)
+if(TEST ${whole_runs} AND GPUPOOL_SANITIZE)
+  # It would take many minutes, and the quick form covers the same code.
+  set_tests_properties(${whole_runs} PROPERTIES DISABLED ON)
+elseif(TEST ${whole_runs})
+  set_tests_properties(${whole_runs} PROPERTIES LABELS slow)
 endif()
 
 # These commands have no threads for TSan to watch.

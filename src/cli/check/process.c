@@ -77,6 +77,6 @@ void check_in_process(check_report *report, const char *devices) {
     bool answered = pread(file, report, sizeof *report, 0) > 0 && report->result != UNFINISHED;
     close(file);
     report->hung = hung;
-    if (hung || status || !answered)
+    if (!answered || (report->result == PASSED && (hung || status)))
         describe_bad_end(report, status);
 }
