@@ -66,7 +66,7 @@ static void choose_machine(generator *source, machine *setup) {
 }
 
 void generator_start(generator *source, uint64_t seed, machine *setup) {
-    *source = (generator){.state = seed, .last_size = MIB};
+    *source = (generator){.state = seed, .last.stream = LEGACY, .last_size = MIB};
     source->state = below(source, UINT64_MAX);
     for (const feature *each = FEATURES; each < FEATURES + COUNT(FEATURES); each++) {
         bool chosen = below(source, 100) < each->percent;
@@ -77,6 +77,7 @@ void generator_start(generator *source, uint64_t seed, machine *setup) {
     }
     source->threads = 1 + (int)below(source, THREADS);
     source->length = 20 + (int)below(source, MAX_STEPS - 20 - GRAPHS - 1);
+    source->focus = below(source, 8);
     source->fills_device = one_in(source, 3);
     source->makes_swarms = one_in(source, 6);
     choose_machine(source, setup);
@@ -162,9 +163,21 @@ step generator_propose(generator *source, operation kind, const model *world) {
     call.capture_mode = below(source, 3);
     call.relaxed = one_in(source, 4);
     call.variant = one_in(source, 3);
+    if (below(source, 8) < source->focus) {
+        call.thread = source->last.thread;
+        call.caller = call.context = source->last.context;
+        call.stream = source->last.stream;
+        call.buffer = one_in(source, 2) ? source->last.buffer : call.buffer;
+    }
     if (allocates(&call))
         choose_amount(source, &call, world);
     else if (one_in(source, 2))
         call.pieces = 1 + below(source, 16);
     return call;
+}
+
+void generator_accept(generator *source, const step *call) {
+    if (call->operation == ALLOC_ASYNC || call->operation == WRITE ||
+        call->operation == BEGIN_CAPTURE)
+        source->last = *call;
 }

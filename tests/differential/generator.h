@@ -9,6 +9,8 @@ typedef struct generator {
     unsigned weights[OPERATIONS], total_weight;
     int threads, length;
     bool fills_device, makes_swarms;
+    unsigned focus; /* of 8 proposals, how many stay where the last work was queued */
+    step last;
     uint64_t last_size;
 } generator;
 
@@ -17,5 +19,6 @@ void generator_start(generator *source, uint64_t seed, machine *setup);
 operation generator_choose(generator *source);
 /* The step may well be invalid: that is for the model to say. */
 step generator_propose(generator *source, operation kind, const model *world);
+void generator_accept(generator *source, const step *call);
 
 #endif

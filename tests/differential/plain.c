@@ -96,8 +96,10 @@ static bool run_one_of_kind(generator *source, operation kind, int proposals) {
     model before = world;
     for (int i = 0; i < proposals; i++) {
         step proposed = generator_propose(source, kind, &world);
-        if (admit(&proposed))
+        if (admit(&proposed)) {
+            generator_accept(source, &task->script.steps[task->script.length]);
             return run_step(&before);
+        }
     }
     return true;
 }

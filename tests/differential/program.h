@@ -86,7 +86,7 @@ typedef struct plan {
     uint64_t shares; /* the marks of a freed buffer's SHARE steps */
     uint8_t streams; /* the created ones that a capture's end joins, or that die with a context */
     uint8_t graphs;  /* those that go with a context */
-    bool may_block; /* a kernel may be waiting */
+    bool may_block;  /* a kernel may be waiting */
     bool foreign;    /* the buffer is stream-ordered memory of another device */
 } plan;
 

@@ -86,7 +86,7 @@ static int start_server(char **arguments, int file, bool preloaded) {
     char files[32];
     snprintf(files, sizeof files, "%d %d", file, dup(ends[1]));
     setenv(SERVER_FILES, files, true);
-    setenv("LD_BIND_NOW", "1", true); /* once, and not in every run */
+    setenv("LD_BIND_NOW", "1", true);      /* once, and not in every run */
     setenv("MALLOC_ARENA_MAX", "1", true); /* a new thread then maps no memory */
     unsetenv("GPUPOOL_CONF");
     unsetenv("GPUPOOL_SIM");
