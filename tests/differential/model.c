@@ -30,6 +30,8 @@ static claim all_claims(const model *world) {
         all.streams |= each->streams;
         all.contexts |= each->contexts;
         all.closing |= each->closing;
+        all.devices |= each->devices;
+        all.reset_devices |= each->reset_devices;
         all.stalled_contexts |= each->stalled_contexts;
     }
     return all;
@@ -241,6 +243,7 @@ static bool admit_close_context(move *next) {
     NEED(can_close(next, context));
     next->call->variant &= context < DEVICES;
     next->own.closing = BIT(context);
+    next->own.reset_devices = next->call->variant ? BIT(next->device) : 0;
     next->own.is_context_wide = true;
     next->own.streams = streams;
     next->how->streams = streams & (BIT(LEGACY) - 1);
@@ -362,6 +365,16 @@ static bool spares_blocked_frees(const move *next) {
     return true;
 }
 
+/* Whoever resets a device must see to it that no other thread uses that device meanwhile. */
+static bool keeps_clear_of_resets(move *next) {
+    if (needs_thread(next->call) && next->call->context != NO_CONTEXT)
+        next->own.devices |= BIT(next->device);
+    if (next->call->operation == ALLOC_ASYNC || next->call->operation == FREE_ASYNC)
+        next->own.devices |= BIT(device_of(&next->world->machine, next->call->caller));
+    return !(next->own.devices & next->others.reset_devices) &&
+           !(next->own.reset_devices & next->others.devices);
+}
+
 static bool admit(model *world, int index, step *call, plan *how) {
     subject needs = RULES[call->operation].needs;
     NEED(!needs_thread(call) || !world->claims[call->thread].active);
@@ -380,7 +393,8 @@ static bool admit(model *world, int index, step *call, plan *how) {
     next.device = device_of(&world->machine, call->context);
     next.owner = owner_of(world, call->context);
     next.own.contexts = BIT(call->context) | BIT(next.owner);
-    NEED(RULES[call->operation].admit(&next) && spares_blocked_frees(&next));
+    NEED(RULES[call->operation].admit(&next) && spares_blocked_frees(&next) &&
+         keeps_clear_of_resets(&next));
     next.own.waits = how->waits;
     if (needs_thread(call))
         world->claims[call->thread] = next.own;

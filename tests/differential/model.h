@@ -36,7 +36,8 @@ typedef struct claim {
     uint64_t mark, waits, buffers, streams, contexts, closing;
     uint64_t awaited_contexts; /* those that a free waits for */
     uint64_t stalled_contexts; /* where launches wait for it */
-    uint64_t bytes[DEVICES];   /* that it has yet to free */
+    uint64_t devices, reset_devices;
+    uint64_t bytes[DEVICES]; /* that it has yet to free */
 } claim;
 
 typedef struct model {

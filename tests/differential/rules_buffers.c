@@ -129,6 +129,7 @@ void forget_buffer(move *next, int index) {
 
 static void free_pieces(move *next, buffer_state *buffer) {
     next->how->shares = buffer->shares;
+    next->own.devices = BIT(buffer->device);
     next->own.streams |= buffer->share_streams;
     if (next->call->pieces)
         buffer->pieces = next->call->pieces;
