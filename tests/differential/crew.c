@@ -15,9 +15,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A stall is counted in looks that find every thread asleep and no new driver call, so a loaded
- * machine cannot fake one. A thread that sleeps outside the driver may be in a timed wait, so it
- * gets longer. */
+/* A stall is counted in looks that find every thread asleep, so a loaded machine cannot fake one. A
+ * thread that sleeps outside the driver may be in a timed wait, so it gets longer. */
 enum { FIRST_NAP_NS = 30000, LONGEST_NAP_NS = 1000000 };
 enum { IDLE_NAP_NS = 20000000 }; /* a deadline beyond the next tick is much cheaper to set */
 enum { LOOKS_IN_DRIVER = 3, LOOKS_IF_NOT_OWED = 4, LOOKS_IF_OWED = 200, LOOKS_IF_PATIENT = 2500 };
@@ -116,13 +115,14 @@ static bool nap(long nanoseconds) {
 
 uint64_t crew_settle(uint64_t owed, bool patient) {
     int looks_if_owed = patient ? LOOKS_IF_PATIENT : LOOKS_IF_OWED;
-    uint64_t calls = 0;
     long nap_ns = FIRST_NAP_NS;
-    for (int looks = 0, naps = 0;; naps++) {
+    for (int looks = 0, naps = 0, was_outside = 0;; naps++) {
         uint64_t left = unreturned;
         int outside = __builtin_popcountll(left) - gpupool_sim_blocked_threads();
         if (left != unreturned)
             continue;
+        looks = outside == was_outside ? looks : 0;
+        was_outside = outside;
         int patience = outside <= 0  ? LOOKS_IN_DRIVER
                        : left & owed ? looks_if_owed
                                      : LOOKS_IF_NOT_OWED;
@@ -136,8 +136,6 @@ uint64_t crew_settle(uint64_t owed, bool patient) {
             continue;
         }
         nap_ns = 2 * nap_ns < LONGEST_NAP_NS ? 2 * nap_ns : LONGEST_NAP_NS;
-        uint64_t calls_now = gpupool_sim_get_counters(0).calls;
-        looks = calls_now != calls ? 0 : looks + others_are_asleep();
-        calls = calls_now;
+        looks += others_are_asleep();
     }
 }

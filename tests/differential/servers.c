@@ -6,6 +6,7 @@
 #include <err.h>
 #include <limits.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,7 @@ static void run_in_child(void) {
     if (child == 0) {
         setrlimit(RLIMIT_CPU, &(struct rlimit){CPU_SECONDS, CPU_SECONDS + 1});
         alarm(SECONDS);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
         (shared->mode == PLAIN ? run_plain : run_pooled)(shared);
         _exit(0);
     }
@@ -84,6 +86,7 @@ static int start_server(char **arguments, int file, bool preloaded) {
         return ends[0];
     }
     char files[32];
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     snprintf(files, sizeof files, "%d %d", file, dup(ends[1]));
     setenv(SERVER_FILES, files, true);
     setenv("LD_BIND_NOW", "1", true);      /* once, and not in every run */
