@@ -20,6 +20,14 @@ typedef struct cli_command {
     int (*main)(int argc, char **argv);
 } cli_command;
 
+/* Makes it the running command, and returns its exit status. */
+int cli_run(const cli_command *command, int argc, char **argv);
+
+/* Returns `status`, unless standard output cannot be written. */
+int cli_flushed(int status);
+
+#define CLI_CHECK_SUMMARY "Test gpupool on this machine's GPU"
+
 /* getopt_long for the running command: returns an option's `val` with its value in optarg, or -1
  * with the operands at argv + optind. Exits on --help and on an unknown or incomplete option. */
 int cli_next_option(int argc, char **argv, const struct option *options);
@@ -35,6 +43,9 @@ int cli_count(const char *text, int most);
 
 /* Returns `memory`, or exits if it is NULL. */
 void *cli_checked(void *memory);
+
+/* The absolute path of this executable's folder. */
+const char *cli_bin_dir(void);
 
 /* The absolute path of the folder of libraries that came with this executable. */
 const char *cli_lib_dir(void);

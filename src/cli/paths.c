@@ -13,12 +13,19 @@
 #define SIM_FOLDER "gpupool/sim"
 #define PRELOAD_NAME "libgpupool_preload.so"
 
+const char *cli_bin_dir(void) {
+    static char found[PATH_MAX];
+    if (!*found && readlink("/proc/self/exe", found, sizeof found - 1) > 0)
+        *strrchr(found, '/') = '\0';
+    return found;
+}
+
 const char *cli_lib_dir(void) {
     static char found[PATH_MAX];
-    char executable[PATH_MAX] = "", candidate[PATH_MAX + 64];
-    if (*found || readlink("/proc/self/exe", executable, sizeof executable - 1) < 0)
+    char candidate[PATH_MAX + 64];
+    if (*found)
         return found;
-    const char *bin = dirname(executable);
+    const char *bin = cli_bin_dir();
     /* An installed prefix has its own name for the folder; the build tree and wheels use lib. */
     snprintf(candidate, sizeof candidate, "%s/" GP_BIN_TO_LIB "/gpupool/..", bin);
     if (realpath(candidate, found))

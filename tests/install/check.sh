@@ -121,6 +121,7 @@ case_command() {
     install_and_move
     expect 'from the cache' "$prefix/bin/gpupool" run --sim --stats -- "$build/bin/gpupool-example"
     expect "^$lib/libgpupool_preload.so" "$prefix/bin/gpupool" run -- printenv LD_PRELOAD
+    expect 'works on the simulated driver' "$prefix/bin/gpupool" check --sim
     expect '"out_of_memory": false' \
         "$prefix/bin/gpupool" replay "$source/bench/traces/cupy-analytics.csv.gz" --json
 }
@@ -209,6 +210,7 @@ build_bare_and_run() {
     build_bare "$@"
     cc $app
     run_app ./app
+    expect 'works on the simulated driver' bare/bin/gpupool-check --sim
     cc main.c -o app -I"$source/include" bare/lib/libgpupool.a -lpthread -ldl
     run_app ./app
     expect 'from the cache' env LD_LIBRARY_PATH="$sim" LD_PRELOAD="$preload" GPUPOOL_CONF=stats:on \

@@ -32,7 +32,7 @@ static _Noreturn void become_worker(int file, const check_report *report, const 
     dup2(STDERR_FILENO, STDOUT_FILENO);
     if (dup2(file, REPORT_FILE) >= 0 && fcntl(REPORT_FILE, F_SETFD, 0) == 0 &&
         cli_export_preload(report->preloaded))
-        execl("/proc/self/exe", "gpupool", "check", "--" WORKER_OPTION, NULL);
+        execl("/proc/self/exe", "gpupool-check", "--" WORKER_OPTION, NULL);
     _exit(CLI_BAD_INPUT);
 }
 

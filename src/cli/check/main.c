@@ -1,4 +1,4 @@
-/* gpupool check */
+/* gpupool-check, which `gpupool check` becomes. */
 #include "cli/check/attempt.h"
 #include "cli/cli.h"
 
@@ -121,12 +121,16 @@ static int check_main(int argc, char **argv) {
     return failed ? CLI_FAILED : CLI_OK;
 }
 
-const cli_command cli_check_command = {
+static const cli_command COMMAND = {
     .name = "check",
-    .summary = "Test gpupool on this machine's GPU",
+    .summary = CLI_CHECK_SUMMARY,
     .arguments = "[--sim] [--json] [--device N] [CHECK...]",
     .help = "  --device N  test this device (0)\n"
             "  --json      print one JSON object, fit for a bug report\n"
             "  --sim       use the simulated driver\n"
             "  CHECK...    run only the checks with these names\n",
     .main = check_main};
+
+int main(int argc, char **argv) {
+    return cli_flushed(cli_run(&COMMAND, argc, argv));
+}
