@@ -215,7 +215,9 @@ class Check(CommandTest):
         if not ptxas:
             self.skipTest("needs ptxas")
         folder = self.folder()
-        (ptx,) = re.findall(rb"\n\.version \d[^\0]*", GPUPOOL.with_name("gpupool-check").read_bytes())
+        (ptx,) = re.findall(
+            rb"\n\.version \d[^\0]*", GPUPOOL.with_name("gpupool-check").read_bytes()
+        )
         (folder / "kernels.ptx").write_bytes(ptx)
         source = (ROOT / "src/cli/check/kernels.c").read_text()
         launched = re.findall(r'cuModuleGetFunction\(.*"(\w+)"', source)
