@@ -45,6 +45,12 @@ gpupool_status gpupool_free_async(void *ptr, gpupool_stream stream);
  */
 gpupool_status gpupool_free_deferred(void *ptr);
 
+/* The free of a framework, whose buffers each belong to the stream that they were allocated on.
+ * That stream may reuse the buffer at once, even if it is not attached; it may also have been
+ * destroyed. All other use must be ordered before it, or declared with gpupool_record_stream. A
+ * buffer that has no stream must no longer be in use. Never waits. Errors: _INVALID_POINTER. */
+gpupool_status gpupool_free_on_own_stream(void *ptr);
+
 /* Page-locked host memory, usable from every context. It dies with the context that was current.
  * A miss may wait for the device while it trims the cache. Errors: _OUT_OF_MEMORY. */
 gpupool_status gpupool_alloc_pinned(void **ptr, size_t size);

@@ -13,7 +13,7 @@ enum { GP_HOOK_FORWARD = -1 };
 /* This copy's constructor, for a hook that another library's constructor calls before it. */
 void gp_join_first_copy(void);
 
-/* Says that every capture, peer and context change will be reported. Only sets a flag. */
+/* Says that every capture, launch, peer and context change will be reported. Only sets a flag. */
 void gp_hook_activate(void);
 
 /* Serves a plain cache hit, or else jumps to `otherwise`: so the hook needs no frame of its own. */
@@ -32,8 +32,17 @@ int gp_hook_free_async(CUdeviceptr ptr, CUstream stream,
 /* Adds the current device's releasable cache to cuMemGetInfo's answer, and applies the limit. */
 void gp_hook_adjust_free_bytes(size_t *free_bytes);
 
-/* Releases every cache, waiting if it must. True if anything went back to the driver. */
-bool gp_hook_release_caches(void);
+enum { GP_HOOK_HOST = -1 };
+
+/* GP_HOOK_HOST if that cannot be told. */
+int gp_hook_device_of_stream(CUstream stream);
+
+/* Releases a device's caches, or the host's pinned ones. True if anything went back. */
+bool gp_hook_release_caches(int device, bool may_wait);
+
+/* Around each call that can queue work which waits: a launch, or a stream's wait. */
+void gp_hook_launch_begin(void);
+void gp_hook_launch_end(void);
 
 /* The block that contains `address` is never reused: its free goes to the driver. */
 void gp_hook_never_reuse(CUdeviceptr address);
@@ -45,6 +54,9 @@ void gp_hook_requested_size(CUdeviceptr base, size_t *size);
  * begin. */
 void gp_hook_capture_begin(CUcontext context);
 void gp_hook_capture_end(void);
+
+/* The program has created the current context. */
+void gp_hook_context_created(void);
 
 /* Around a context's reset, release or destruction. `destroyed` is the handle that cuCtxDestroy or
  * cuCtxDetach ended, or NULL. */

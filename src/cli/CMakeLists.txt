@@ -29,7 +29,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c lab/*.c)
 gpupool_command(gpupool_cli gpupool ${sources} ${PROJECT_SOURCE_DIR}/src/driver/driver.c
   ${PROJECT_SOURCE_DIR}/src/device/claims.c)
 target_link_libraries(gpupool_cli PRIVATE gpupool_trace gpupool_rivals gpupool_jansson m)
-add_dependencies(gpupool_cli gpupool_check)
+add_dependencies(gpupool_cli gpupool_check gpupool_preload)
 set(style ${CMAKE_CURRENT_SOURCE_DIR}/lab/page.css)
 set_source_files_properties(lab/page.c PROPERTIES
   COMPILE_DEFINITIONS GP_PAGE_STYLE="${style}" OBJECT_DEPENDS ${style})

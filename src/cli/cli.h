@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define CLI_PRELOAD_NAME "libgpupool_preload.so"
+
 enum { CLI_OK = 0, CLI_FAILED = 1, CLI_BAD_INPUT = 2 };
 
 /* Each command defines one of these in its own file, and main.c lists it. */

@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #define SIM_FOLDER "gpupool/sim"
-#define PRELOAD_NAME "libgpupool_preload.so"
 
 const char *cli_bin_dir(void) {
     static char found[PATH_MAX];
@@ -84,7 +83,7 @@ static void put_preloads(FILE *text, const char *ours) {
     const char *list = getenv("LD_PRELOAD");
     while (list && *(list += strspn(list, ": "))) {
         size_t length = strcspn(list, ": ");
-        if (!memmem(list, length, PRELOAD_NAME, strlen(PRELOAD_NAME)))
+        if (!memmem(list, length, CLI_PRELOAD_NAME, strlen(CLI_PRELOAD_NAME)))
             fprintf(text, "%.*s:", (int)length, list);
         list += length;
     }
@@ -94,8 +93,8 @@ static void put_preloads(FILE *text, const char *ours) {
 /* LD_PRELOAD is split at spaces and colons, LD_LIBRARY_PATH at colons and semicolons. */
 bool cli_export_preload(bool wanted) {
     const char *folder = cli_lib_dir();
-    char path[PATH_MAX + sizeof PRELOAD_NAME], *value = NULL;
-    snprintf(path, sizeof path, "%s/" PRELOAD_NAME, folder);
+    char path[PATH_MAX + sizeof CLI_PRELOAD_NAME], *value = NULL;
+    snprintf(path, sizeof path, "%s/" CLI_PRELOAD_NAME, folder);
     bool by_search = wanted && strpbrk(folder, ": ");
     if (by_search && strpbrk(folder, ":;"))
         return !cli_error("the dynamic linker cannot preload from a path with a colon: move %s",
@@ -107,6 +106,6 @@ bool cli_export_preload(bool wanted) {
     size_t size;
     FILE *text = open_memstream(&value, &size);
     if (text)
-        put_preloads(text, !wanted ? "" : by_search ? PRELOAD_NAME : path);
+        put_preloads(text, !wanted ? "" : by_search ? CLI_PRELOAD_NAME : path);
     return cli_export_stream("LD_PRELOAD", text, &value);
 }

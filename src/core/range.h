@@ -37,7 +37,7 @@ struct gp_range {
         struct {               /* a whole block */
             uint64_t freed_at; /* by its heap's count of misses */
             union {
-                uint64_t block_seen_idle; /* milliseconds; 0 until decay has seen it */
+                uint64_t block_stamp; /* while idle: as `stamp` */
                 uintptr_t base;
             };
         };
@@ -53,9 +53,11 @@ struct gp_range {
         struct gp_lane *right; /* a border */
     };
     union {
-        gp_range *next;            /* in a table's chain, or in a list of spare records */
-        struct gp_lane *left;      /* a border or a hole */
-        uint64_t region_seen_idle; /* an idle pinned region */
+        gp_range *next;       /* in a table's chain, or in a list of spare records */
+        struct gp_lane *left; /* a border or a hole */
+        /* Idle. In a stream's cache, the mark after which no work touches it. In a thread's, when
+         * decay first saw it, in milliseconds, or 0. */
+        uint64_t stamp;
     };
     union {
         struct {

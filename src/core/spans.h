@@ -41,6 +41,7 @@ GP_INLINE gp_range *gp_span_split(gp_range *range, size_t size, gp_range **spare
     rest->size = range->size - size;
     rest->lane = range->lane;
     rest->status = GP_IDLE;
+    rest->stamp = range->stamp;
     range->size = size;
     gp_span_link_after(range, rest);
     return rest;
@@ -62,21 +63,25 @@ GP_INLINE gp_range *gp_span_take_end(gp_lane *lane, gp_range *range, size_t size
     return end;
 }
 
-/* Makes a range idle, and returns what it has merged into. */
-GP_INLINE gp_range *gp_span_give(gp_lane *lane, gp_range *range, gp_range **spares) {
+/* Makes a range idle, and returns what it has merged into, which has its parts' highest stamp. */
+GP_INLINE gp_range *gp_span_give(gp_lane *lane, gp_range *range, uint64_t stamp,
+                                 gp_range **spares) {
     gp_range *before = range->before, *after = range->after;
     if (after->state == GP_IDLE) {
         gp_bins_remove(&lane->idle, after);
         range->size += after->size;
+        stamp = gp_max(stamp, after->stamp);
         gp_span_drop(after, spares);
     }
     if (before->state == GP_IDLE) {
         gp_bins_remove(&lane->idle, before);
         before->size += range->size;
+        stamp = gp_max(stamp, before->stamp);
         gp_span_drop(range, spares);
         range = before;
     }
     range->status = GP_IDLE;
+    range->stamp = stamp;
     gp_bins_insert(&lane->idle, range);
     return range;
 }

@@ -45,6 +45,8 @@
     NEEDED(mem_free_host, cuMemFreeHost, void *) \
     NEEDED(memset_async, cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream) \
     NEEDED(pointer_get_attribute, cuPointerGetAttribute, void *, CUpointer_attribute, CUdeviceptr) \
+    NEEDED(pointer_get_attributes, cuPointerGetAttributes, unsigned, CUpointer_attribute *, \
+           void **, CUdeviceptr) \
     NEEDED(address_reserve, cuMemAddressReserve, CUdeviceptr *, size_t, size_t, CUdeviceptr, \
            unsigned long long) \
     NEEDED(address_free, cuMemAddressFree, CUdeviceptr, size_t) \
@@ -61,6 +63,7 @@
     NEEDED(stream_destroy, cuStreamDestroy_v2, CUstream) \
     NEEDED(stream_get_id, cuStreamGetId, CUstream, unsigned long long *) \
     NEEDED(stream_get_ctx, cuStreamGetCtx, CUstream, CUcontext *) \
+    OPTIONAL(stream_get_primary_ctx, cuStreamGetCtx_v2, CUstream, CUcontext *, void **) \
     OPTIONAL(stream_get_green_ctx, cuStreamGetGreenCtx, CUstream, void **) \
     NEEDED(stream_synchronize, cuStreamSynchronize, CUstream) \
     NEEDED(stream_wait_event, cuStreamWaitEvent, CUstream, CUevent, unsigned) \

@@ -1,7 +1,7 @@
 /* The stream-ordered calls: their hit paths, and the ways from there to the general code. */
 #include "api/entries.h"
-#include "pool/attach.h"
 #include "pool/free.h"
+#include "pool/free_unnamed.h"
 #include "pool/routes.h"
 #include "pool/runtime.h"
 #include "pool/stream.h"
@@ -16,10 +16,13 @@ GP_INLINE bool hand_out(gp_cache *cache, gp_range *range, void **ptr, size_t req
     return true;
 }
 
-GP_NOINLINE static gp_range *take_block(gp_cache *cache, size_t size) {
-    gp_range *block = gp_cache_fit_block(cache, gp_size_as_driver(size));
-    if (block)
+GP_NOINLINE static gp_range *take_block(gp_cache *cache, size_t requested) {
+    gp_range *block = gp_cache_fit_block(cache, gp_size_as_driver(requested));
+    if (block) {
         gp_bins_remove(&cache->lanes[GP_LANE_LARGE].idle, block);
+        block->requested = requested;
+        gp_cache_count_block(cache, block, +1);
+    }
     return block;
 }
 
@@ -28,8 +31,8 @@ GP_INLINE bool alloc_hit(gp_cache *cache, void **ptr, size_t requested) {
     size_t size = gp_size_quantized(requested);
     gp_range *range = gp_cache_take_parked(cache, size);
     if (!range)
-        range =
-            GP_LIKELY(cache->splits) ? gp_cache_take_span(cache, size) : take_block(cache, size);
+        range = GP_LIKELY(cache->splits) ? gp_cache_take_span(cache, size)
+                                         : take_block(cache, requested);
     if (GP_LIKELY(range))
         return hand_out(cache, range, ptr, requested);
     gp_cache_unlock(cache);
@@ -37,15 +40,16 @@ GP_INLINE bool alloc_hit(gp_cache *cache, void **ptr, size_t requested) {
 }
 
 GP_INLINE bool may_hit(void **ptr, size_t size) {
-    return !GP_PEEK(gp_detours) && size - 1 < GP_SIZE_MAX && ptr;
+    return !(GP_PEEK(gp_detours) & (GP_DETOUR_OPTIONS | GP_DETOUR_FORKED)) &&
+           size - 1 < GP_SIZE_MAX && ptr;
 }
 
-/* The lazy cache with this key, locked; or NULL. */
+/* The lazy cache with this key, locked; or NULL, also if its stream is being captured. */
 GP_INLINE gp_cache *lock_lazy_cache(uint64_t key) {
     gp_cache *cache = atomic_load_explicit(&gp_routes[gp_route_slot(key)], memory_order_acquire);
     if (GP_UNLIKELY(!cache || GP_PEEK(cache->lazy_key) != key || !gp_spin_try(&cache->lock)))
         return NULL;
-    if (GP_LIKELY(GP_PEEK(cache->lazy_key) == key))
+    if (GP_LIKELY(GP_PEEK(cache->lazy_key) == key && !gp_stream_may_be_capturing(cache)))
         return cache;
     gp_cache_unlock(cache);
     return NULL;
@@ -66,7 +70,7 @@ static bool alloc_hit_by_search(const gpupool_pool *pool, void **ptr, size_t siz
     if (!cache || (pool && cache->pool != pool))
         return false;
     gp_cache_lock(cache);
-    if (cache->key == key || cache->lazy_key == key)
+    if (cache->key == key || (cache->lazy_key == key && !gp_stream_may_be_capturing(cache)))
         return alloc_hit(cache, ptr, size);
     gp_cache_unlock(cache);
     return false;
@@ -117,57 +121,45 @@ GP_INLINE gp_cache *lock_likely_owner(const void *ptr) {
     return cache;
 }
 
-/* Frees a buffer into its own stream's cache, which is locked. Merging waits for the next call, in
- * case that asks for the same size. */
-GP_INLINE void put_freed(gp_cache *cache, gp_range *range) {
-    gp_range *parked = cache->parked;
-    if (GP_UNLIKELY(!cache->splits)) {
-        gp_cache_put_block(cache, range);
-        return;
-    }
-    range->status = GP_PARKED;
-    cache->parked = range;
-    if (parked)
-        gp_cache_put_span(cache, parked);
-}
-
 /* Takes the cache locked, and leaves it unlocked. */
 GP_INLINE bool free_hit(gp_cache *cache, bool is_its_stream, const void *ptr) {
-    gp_range *range =
-        GP_LIKELY(is_its_stream) ? gp_table_find(&cache->table, (uintptr_t)ptr) : NULL;
-    if (GP_UNLIKELY(!range || range->status != GP_IN_USE || cache->unlisted)) {
+    gp_range *range = GP_LIKELY(is_its_stream && !gp_stream_may_be_capturing(cache))
+                          ? gp_table_find(&cache->table, (uintptr_t)ptr)
+                          : NULL;
+    if (GP_UNLIKELY(!range || range->status != GP_IN_USE || cache->unlisted ||
+                    range->size >= cache->mark_from)) {
         gp_cache_unlock(cache);
         return false;
     }
     gp_cache_count_free(cache, range);
-    put_freed(cache, range);
+    if (GP_UNLIKELY(!cache->splits))
+        gp_cache_count_block(cache, range, -1);
+    gp_cache_park(cache, range, cache->marks.next);
     gp_cache_unlock(cache);
     return true;
 }
 
-static bool is_own_stream(const gp_cache *cache, CUstream handle) {
+static bool is_own_stream(gp_cache *cache, CUstream handle) {
     gp_stream stream;
-    return cache->lazy_stream == (uintptr_t)handle ||
-           (cache->stream_key != GP_NO_KEY && cache->stream == handle &&
-            gp_stream_identify(handle, &stream) == CUDA_SUCCESS && stream.key == cache->stream_key);
+    if (cache->lazy_stream == (uintptr_t)handle)
+        return !gp_stream_may_be_capturing(cache);
+    return cache->stream_key != GP_NO_KEY && cache->stream == handle &&
+           gp_stream_identify(handle, &stream) == CUDA_SUCCESS && stream.key == cache->stream_key;
 }
 
-/* Frees into its own cache a buffer that needs no more than a mark and its watchers told. With no
- * handle given, only if the cache is lazy. */
-static bool free_in_place(const void *ptr, const CUstream *handle) {
+/* Frees into its own cache a buffer that needs no more than a mark and its watchers told. */
+static bool free_in_place(const void *ptr, CUstream handle) {
     gp_buffer buffer;
     if (!gp_buffer_find((uintptr_t)ptr, &buffer))
         return false;
     gp_cache *cache = buffer.cache;
     gp_range *range = buffer.range;
     bool freed = range->state == GP_IN_USE && !range->locks &&
-                 !(range->flags & ~(GP_RECORDED | GP_TRACKED)) &&
-                 (handle ? is_own_stream(cache, *handle) : cache->lazy) &&
-                 gp_cache_note_work(cache) == GPUPOOL_OK;
+                 !(range->flags & ~(GP_RECORDED | GP_TRACKED)) && is_own_stream(cache, handle);
     if (freed) {
         gp_buffer_count_free(cache, range);
         gp_buffer_clear(cache, range);
-        put_freed(cache, range);
+        gp_cache_park(cache, range, gp_marks_note(cache, range->size));
     }
     gp_cache_unlock(cache);
     return freed;
@@ -176,7 +168,7 @@ static bool free_in_place(const void *ptr, const CUstream *handle) {
 GP_NOINLINE static gpupool_status free_slowly(void *ptr, gpupool_stream stream) {
     CUstream handle = gp_stream_handle(stream);
     gp_buffer buffer;
-    if (!ptr || free_in_place(ptr, &handle))
+    if (!ptr || free_in_place(ptr, handle))
         return GPUPOOL_OK;
     GP_TRY(gp_buffer_find_live(ptr, false, &buffer));
     gp_buffer_begin_free(&buffer);
@@ -194,49 +186,17 @@ gpupool_status gp_api_free_pinned_async(void *ptr, gpupool_stream stream) {
     return free_slowly(ptr, stream);
 }
 
-/* False unless the buffer was allocated on its cache's stream, and that is still attached. */
-static bool free_on_attached(gp_buffer *buffer, CUstream handle, uint64_t key,
-                             gpupool_status *status) {
-    gp_stream stream;
-    gp_visit visit;
-    if (!buffer->cache->heap->commons || buffer->flags & (GP_STRAY | GP_UNCACHED) ||
-        !gp_stream_is_attached(handle, buffer->context) ||
-        gp_context_enter(handle ? NULL : buffer->context, &visit) != GPUPOOL_OK)
-        return false;
-    gp_unnamed_identify(handle, &stream);
-    bool same = stream.capture || key == GP_NO_KEY || stream.key == key;
-    if (stream.capture == GP_CAPTURE_BROKEN)
-        *status = gp_free_behind_context(buffer, key);
-    else if (same)
-        *status = gp_free_on_stream(buffer, handle);
-    gp_context_leave(visit);
-    return same;
-}
-
-GP_NOINLINE static gpupool_status free_deferred_slowly(void *ptr) {
-    gp_buffer buffer;
-    gpupool_status status;
-    if (!ptr || free_in_place(ptr, NULL))
+GP_INLINE gpupool_status free_unnamed(void *ptr, bool vouched) {
+    gp_cache *cache = lock_likely_owner(ptr);
+    if (GP_LIKELY(cache && free_hit(cache, cache->lazy & cache->freed_unnamed, ptr)))
         return GPUPOOL_OK;
-    GP_TRY(gp_buffer_find_live(ptr, false, &buffer));
-    CUstream handle = buffer.cache->stream;
-    uint64_t key = buffer.cache->stream_key;
-    gp_buffer_begin_free(&buffer);
-    if (gp_unnamed_use_begin() == GPUPOOL_OK) {
-        bool freed = free_on_attached(&buffer, handle, key, &status);
-        gp_unnamed_use_end();
-        if (freed)
-            return status;
-    }
-    /* Before CUDA 12.5 nothing but a wait can tell when a whole context's work is done. */
-    if (buffer.flags & GP_UNCACHED || !gp_cu.ctx_record_event)
-        return gp_free_and_wait(&buffer, false);
-    return gp_free_behind_users(&buffer);
+    return gp_free_unnamed(ptr, vouched);
 }
 
 gpupool_status gp_api_free_deferred(void *ptr) {
-    gp_cache *cache = lock_likely_owner(ptr);
-    if (GP_LIKELY(cache && free_hit(cache, cache->lazy, ptr)))
-        return GPUPOOL_OK;
-    return free_deferred_slowly(ptr);
+    return free_unnamed(ptr, false);
+}
+
+gpupool_status gp_api_free_on_own_stream(void *ptr) {
+    return free_unnamed(ptr, true);
 }

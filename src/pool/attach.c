@@ -15,16 +15,6 @@ typedef struct announcement {
 static pthread_mutex_t promises_mutex = PTHREAD_MUTEX_INITIALIZER;
 static GP_VECTOR(CUstream) attachments; /* but for legacy streams, which their contexts count */
 static GP_VECTOR(announcement) announcements;
-static atomic_size_t attachment_count, open_captures;
-
-bool gp_captures_are_announced(void) {
-    if (gp_runtime_preloaded() || attachment_count)
-        return true;
-    GP_EACH_CONTEXT (context)
-        if (context->legacy_attachments)
-            return true;
-    return false;
-}
 
 static CUstream *find_attachment(CUstream handle) {
     for (size_t i = 0; i < attachments.count; i++)
@@ -33,11 +23,11 @@ static CUstream *find_attachment(CUstream handle) {
     return NULL;
 }
 
-bool gp_stream_is_attached(CUstream handle, const gp_context *context) {
-    if (gp_stream_is_default(handle))
-        return !handle && context && context->legacy_attachments;
+bool gp_stream_is_attached(const gp_stream *stream) {
+    if (gp_stream_is_default(stream->handle))
+        return !stream->handle && !stream->green_id && stream->context->legacy_attachments;
     pthread_mutex_lock(&promises_mutex);
-    bool attached = find_attachment(handle);
+    bool attached = find_attachment(stream->handle);
     pthread_mutex_unlock(&promises_mutex);
     return attached;
 }
@@ -60,53 +50,21 @@ static void wait_for_unnamed_uses(void) {
             gp_back_off(&attempts);
 }
 
-static bool others_have_announced(void) {
-    size_t open = open_captures;
-    if (!open)
-        return false;
-    pthread_mutex_lock(&promises_mutex);
-    for (size_t i = 0; i < announcements.count; i++)
-        open -= announcements.items[i].thread == gp_this_thread;
-    pthread_mutex_unlock(&promises_mutex);
-    return open != 0;
-}
-
-void gp_unnamed_identify(CUstream handle, gp_stream *stream) {
-    CUstreamCaptureStatus status;
-    *stream = (gp_stream){.handle = handle, .capture = GP_CAPTURE_BROKEN, .key = GP_NO_KEY};
-    if (!handle || !others_have_announced()) {
-        if (gp_stream_identify(handle, stream) != CUDA_SUCCESS)
-            stream->capture = GP_CAPTURE_BROKEN;
-    } else if (gp_cu.stream_is_capturing(handle, &status) == CUDA_SUCCESS &&
-               status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
-        stream->capture = GP_CAPTURING;
-    }
-}
-
-/* Any stream may join a capture unannounced, so while one is open none is lazy. */
-static void update_cache(gp_cache *cache, bool attached) {
-    gp_cache_lock(cache);
-    cache->attached = attached;
-    gp_cache_set_lazy(cache, attached && !open_captures);
-    gp_cache_unlock(cache);
-}
-
-void gp_attach_cache(gp_cache *cache) {
-    update_cache(cache, true);
-}
-
-/* Brings the attached caches up to date, and detaches those of `ended` if it is not NULL. */
-static void update_caches(const gp_stream *ended) {
+/* Marks its caches while the stream is still there. */
+static void detach_caches(const gp_stream *stream) {
     gp_contexts_sweep();
     GP_EACH_HEAP (heap) {
         if (!heap->commons)
             continue;
         gp_heap_lock(heap);
         GP_EACH_CACHE (cache, heap) {
-            if (!cache->attached)
+            if (!cache->attached || cache->stream != stream->handle ||
+                (!stream->handle && cache->context != stream->context))
                 continue;
-            update_cache(cache, !ended || cache->stream != ended->handle ||
-                                    (!ended->handle && cache->context != ended->context));
+            gp_cache_lock(cache);
+            gp_marks_cover(cache, true);
+            gp_cache_set_attached(cache, false);
+            gp_cache_unlock(cache);
         }
         gp_heap_unlock(heap);
     }
@@ -121,27 +79,12 @@ static gpupool_status check_stream(gpupool_stream handle, gp_stream *stream) {
     return stream->handle ? GPUPOOL_OK : gp_context_current(0, &stream->context);
 }
 
-/* A graph's caches know a stream only by its handle, which may have been a destroyed stream's. */
-static void strand_graph_buffers(CUstream handle) {
-    GP_EACH_HEAP (heap) {
-        GP_EACH_CACHE (cache, heap) {
-            gp_cache_lock(cache);
-            if (cache->graph && cache->stream == handle)
-                gp_cache_strand_buffers(cache);
-            gp_cache_unlock(cache);
-        }
-    }
-}
-
 gpupool_status gp_api_stream_attach(gpupool_stream handle) {
     gp_stream stream;
     GP_TRY(check_stream(handle, &stream));
-    if (stream.handle && !gp_stream_is_attached(handle, NULL))
-        strand_graph_buffers(handle);
     pthread_mutex_lock(&promises_mutex);
     bool added =
         stream.handle ? GP_PUSH(attachments, handle) : ++stream.context->legacy_attachments;
-    attachment_count = attachments.count;
     pthread_mutex_unlock(&promises_mutex);
     gp_routes_clear(); /* its caches learn of it when they are next looked for */
     return added ? GPUPOOL_OK : gp_fail_host_memory();
@@ -153,7 +96,6 @@ static bool remove_attachment(const gp_stream *stream) {
     CUstream *attachment = find_attachment(stream->handle);
     if (attachment)
         *attachment = attachments.items[--attachments.count];
-    attachment_count = attachments.count;
     return attachment != NULL;
 }
 
@@ -165,21 +107,27 @@ gpupool_status gp_api_stream_detach(gpupool_stream handle) {
     pthread_mutex_unlock(&promises_mutex);
     if (!removed)
         return gp_fail(GPUPOOL_ERROR_INVALID_ARGUMENT, "stream %p is not attached", (void *)handle);
-    if (gp_stream_is_attached(stream.handle, stream.context))
+    if (gp_stream_is_attached(&stream))
         return GPUPOOL_OK;
+    detach_caches(&stream);
     wait_for_unnamed_uses();
-    update_caches(&stream);
     return GPUPOOL_OK;
 }
 
-/* The memory of graphs that are gone cannot come back once the gate is closed. */
-static void tidy_before_capture(void) {
+/* A capture can have only memory that is known to be finished with, and once it has begun neither
+ * its stream nor its context can be marked. */
+static void mark_before_capture(void) {
     gp_contexts_sweep();
     GP_EACH_HEAP (heap) {
         if (!heap->commons)
             continue;
         gp_heap_lock(heap);
-        gp_heap_tidy(heap);
+        gp_heap_tidy(heap, true);
+        GP_EACH_CACHE (cache, heap) {
+            gp_cache_lock(cache);
+            gp_marks_poll(cache);
+            gp_cache_unlock(cache);
+        }
         gp_heap_unlock(heap);
     }
 }
@@ -194,21 +142,14 @@ static int device_of(CUcontext handle) {
 void gp_api_hook_capture_begin(CUcontext context) {
     if (gp_runtime_forked())
         return;
-    tidy_before_capture();
+    mark_before_capture();
     gp_gate_close_for_capture(device_of(context));
-    open_captures++;
-    wait_for_unnamed_uses();
-    update_caches(NULL);
 }
 
 void gp_api_hook_capture_end(void) {
     if (gp_runtime_forked())
         return;
     wait_for_unnamed_uses(); /* one may be tying a buffer to the graph */
-    if (--open_captures == 0) {
-        update_caches(NULL);
-        gp_routes_clear(); /* streams first seen during the capture have no route by handle */
-    }
     gp_gate_open();
 }
 

@@ -2,11 +2,11 @@
 #include "pool/blocks.h"
 
 #include "pool/borrow.h"
+#include "pool/chunks.h"
 #include "pool/decay.h"
 #include "pool/pending.h"
 #include "pool/release.h"
 #include "pool/source.h"
-#include "pool/wait.h"
 
 /* Slack is reckoned on at least this, or a tiny program would never get to keep a block. */
 #define LEAST_PEAK (64 * GP_MIB)
@@ -15,6 +15,12 @@
 #define IDLE_LEAST GP_SMALL_MAX
 #define WORTH_A_LOOK (64 * GP_MIB)
 enum { SMALL_MISSES_PER_LOOK = 32 };
+
+/* No release gets back the unused part of a live block, or a chunk that one small block keeps. So
+ * the two are held to under 1% of what the pool could have, in parts per 10,000, and a program that
+ * fits with that margin under cudaMalloc fits here. */
+enum { LOST_SHARE = 90, LOOSE_SHARE = 70, SHARES = 10000 };
+#define SCATTER_LEAST (2 * GP_CHUNK)
 
 static bool is_on_device(const gp_heap *heap) {
     return heap->pool->device != GP_NO_DEVICE;
@@ -26,18 +32,29 @@ static size_t slack_bytes(const gp_heap *heap) {
 }
 
 static size_t held_max(const gp_heap *heap) {
-    return gp_max(heap->peak_requested + slack_bytes(heap), heap->peak_used);
+    return gp_max(heap->peak_requested + slack_bytes(heap), heap->peak_used) + heap->deferred_peak;
 }
 
-/* The unused part of a live block cannot be reclaimed, so it is kept to 1% of what the pool could
- * have: a program that fits with that margin under cudaMalloc fits here. */
-static size_t overhang_room(const gp_heap *heap, gp_usage usage) {
-    size_t most = gp_option(GP_OPTION_PINNED_CACHE) / 4;
-    if (is_on_device(heap)) {
-        size_t available = usage.held + gp_min(heap->device_free, gp_pool_room(heap->pool));
-        most = gp_min(available / 100, slack_bytes(heap));
-    }
-    return gp_excess(most, usage.used - usage.requested);
+static size_t share_of_device(const gp_heap *heap, gp_usage usage, size_t share) {
+    return (usage.held + gp_min(heap->device_free, gp_pool_room(heap->pool))) / SHARES * share;
+}
+
+static size_t loose_max(const gp_heap *heap, gp_usage usage) {
+    if (!is_on_device(heap))
+        return gp_option(GP_OPTION_PINNED_CACHE) / 4;
+    return gp_min(share_of_device(heap, usage, LOOSE_SHARE), slack_bytes(heap));
+}
+
+/* Reusing a small block keeps its chunk, where the driver would have filled a gap in another. So
+ * once chunks have too much in them that is not in use, the driver places small blocks itself. This
+ * is what may still be added to that, plus 1; or 0 if there is too much. */
+static size_t scatter_room(const gp_heap *heap, gp_usage usage) {
+    if (!is_on_device(heap))
+        return SIZE_MAX;
+    size_t most = share_of_device(heap, usage, LOST_SHARE) -
+                  gp_min(usage.loose, share_of_device(heap, usage, LOOSE_SHARE));
+    size_t unused = gp_chunks_gaps(heap->context) + gp_excess(heap->small_bytes, usage.small_used);
+    return gp_excess(gp_max(most, SCATTER_LEAST) + 1, unused);
 }
 
 static size_t device_reserve(const gp_heap *heap) {
@@ -59,57 +76,57 @@ static size_t surplus(const gp_heap *heap, gp_usage usage) {
     return gp_min(idle, gp_max(crowding, overgrowth));
 }
 
+/* Half of what is left goes to one cache, and the other half to all alike. */
+static size_t share_out(size_t room, gp_usage usage, bool favoured) {
+    return room / 2 / usage.caches + favoured * (room / 2);
+}
+
 /* Hits check only their own cache, so each gets a share of what is left of the budgets. */
 static void share_budgets(gp_heap *heap, const gp_cache *favoured) {
     gp_usage usage = gp_heap_usage(heap, 0);
-    size_t overhang = overhang_room(heap, usage) / 2;
-    size_t idle = gp_excess(idle_max(heap), usage.held - usage.used) / 2;
+    size_t loose = loose_max(heap, usage), scatter = scatter_room(heap, usage);
+    size_t idle = gp_excess(idle_max(heap), usage.held - usage.used);
     bool trim = heap->doomed || heap->decay_wanted || (is_on_device(heap) && surplus(heap, usage));
     GP_EACH_CACHE (cache, heap) {
         bool first = cache == (favoured ? favoured : heap->caches);
         gp_cache_lock(cache);
         cache->epoch = heap->misses;
-        cache->overhang_max = gp_cache_overhang(cache) + overhang / usage.caches + first * overhang;
+        cache->loose_max =
+            usage.loose > loose
+                ? gp_min(gp_cache_loose_bytes(cache), loose / usage.caches)
+                : gp_cache_loose_bytes(cache) + share_out(loose - usage.loose, usage, first);
         cache->trim_below =
-            trim ? SIZE_MAX : gp_excess(gp_cache_used(cache), idle / usage.caches + first * idle);
+            trim ? SIZE_MAX : gp_excess(gp_cache_used(cache), share_out(idle, usage, first));
+        cache->trim_small_below = gp_excess(cache->small_used, share_out(scatter, usage, first));
         gp_cache_unlock(cache);
     }
 }
 
 static void look_at_device(gp_heap *heap) {
-    size_t free_bytes, total_bytes;
-    gp_visit visit;
-    if (gp_context_enter(heap->context, &visit) != GPUPOOL_OK)
-        return;
-    if (gp_cu.mem_get_info(&free_bytes, &total_bytes) == CUDA_SUCCESS)
+    size_t free_bytes = gp_device_free_bytes(heap->context);
+    if (free_bytes != SIZE_MAX)
         heap->device_free = free_bytes;
-    gp_context_leave(visit);
 }
 
-size_t gp_blocks_surplus(gp_heap *heap, bool ask) {
+void gp_blocks_trim(gp_heap *heap, gp_urgency urgency) {
     gp_heap_lock(heap);
     gp_usage usage = gp_heap_usage(heap, 0);
-    if (ask || surplus(heap, usage) >= WORTH_A_LOOK)
+    if (urgency == GP_UNASKED || surplus(heap, usage) >= WORTH_A_LOOK)
         look_at_device(heap);
     size_t bytes = surplus(heap, usage);
-    heap->trim_wanted &= bytes != 0;
-    share_budgets(heap, NULL);
+    bool scattered = !scatter_room(heap, usage) && heap->small_bytes > usage.small_used;
+    bool doomed = heap->doomed, decayed = heap->decay_wanted && urgency != GP_UNASKED;
     gp_heap_unlock(heap);
-    return bytes;
-}
 
-void gp_blocks_trim(gp_heap *heap) {
-    size_t bytes = gp_blocks_surplus(heap, false);
-    gp_heap_lock(heap);
-    bool doomed = heap->doomed, decayed = heap->decay_wanted;
-    gp_heap_unlock(heap);
-    if (!bytes && !doomed && !decayed)
-        return;
     if (decayed)
         gp_decay_now(heap);
-    gp_release_bytes(heap, bytes);
+    if (scattered)
+        gp_release_small(heap, urgency);
+    bool released = !(bytes || doomed) || gp_release_bytes(heap, bytes, urgency) == GPUPOOL_OK;
+
     gp_heap_lock(heap);
-    heap->trim_wanted = heap->decay_wanted = false;
+    heap->trim_wanted &= !released;
+    heap->decay_wanted &= !decayed;
     share_budgets(heap, NULL);
     gp_heap_unlock(heap);
 }
@@ -127,12 +144,17 @@ static gpupool_status reuse_block(gp_request *request, size_t room) {
     return request->address ? GPUPOOL_OK : gp_pending_borrow(request, most);
 }
 
-/* cudaMalloc never waits, and cuMemFree does, so blocks go back here only if the context is idle.
- * Otherwise the next synchronous free, which has waited anyway, does it. */
-static void make_room(const gp_request *request, size_t bytes) {
-    gp_heap *heap = request->cache->heap;
-    bool released =
-        gp_users_are_idle(heap, !request->ordered) && gp_release_bytes(heap, bytes) == GPUPOOL_OK;
+/* Streams may never make a synchronous free, so where the user has chosen blocks for them, a miss
+ * waits rather than pass the slack. */
+static bool waits_for_slack(const gp_heap *heap) {
+    return gp_heap_serves_streams(heap) && gp_option(GP_OPTION_BACKING) == GP_BACKING_BLOCKS;
+}
+
+/* cudaMalloc never waits, and cuMemFree does. What cannot go back here without a wait is left to
+ * the next synchronous free. */
+static void make_room(gp_heap *heap, size_t bytes) {
+    gp_urgency urgency = waits_for_slack(heap) ? GP_MAY_WAIT : GP_UNASKED;
+    bool released = gp_release_bytes(heap, bytes, urgency) == GPUPOOL_OK;
     gp_heap_lock(heap);
     heap->trim_wanted = !released;
     gp_heap_unlock(heap);
@@ -183,14 +205,16 @@ gpupool_status gp_blocks_miss(gp_request *request) {
         return add_block(request, request->size);
 
     gp_heap_lock(heap);
-    gp_heap_tidy(heap);
+    gp_heap_tidy(heap, request->tight);
     size_t peaks[] = {heap->peak_used, heap->peak_requested};
     gp_usage usage = gp_heap_usage(heap, request->size);
-    size_t room = overhang_room(heap, usage), size = gp_size_class(request->size);
-    if (request->tight || size - request->size > room)
+    size_t room = gp_excess(loose_max(heap, usage), usage.loose);
+    size_t size = gp_size_class(request->size);
+    if (request->tight || size - request->size > room || !scatter_room(heap, usage))
         size = request->size;
     size_t overgrowth = gp_excess(usage.held + size, held_max(heap));
-    size_t batch = slack_bytes(heap) / 16;
+    size_t batch = slack_bytes(heap) / 16, heap_pending = heap->pending_bytes;
+    request->may_wait |= overgrowth && waits_for_slack(heap) && !request->capturing;
     gpupool_status status = request->direct ? GPUPOOL_OK : reuse_block(request, room);
     if (request->address) {
         share_budgets(heap, request->cache);
@@ -202,8 +226,8 @@ gpupool_status gp_blocks_miss(gp_request *request) {
     if (request->address || status != GPUPOOL_OK)
         return status;
 
-    if (is_on_device(heap) && overgrowth && usage.held > usage.used)
-        make_room(request, overgrowth + batch);
+    if (is_on_device(heap) && overgrowth && usage.held > usage.used + heap_pending)
+        make_room(heap, overgrowth + batch);
     GP_TRY(add_block(request, size));
     note_new_block(request, size);
     return GPUPOOL_OK;

@@ -4,11 +4,8 @@
 
 #include "pool/heap.h"
 
-/* How many idle bytes should go back, asking the driver anew how full the device is if `ask`. */
-size_t gp_blocks_surplus(gp_heap *heap, bool ask);
-
-/* Gives those back. The caller has just waited for the device. */
-void gp_blocks_trim(gp_heap *heap);
+/* Gives back what is over its budgets. Unasked, it first looks at how full the device is. */
+void gp_blocks_trim(gp_heap *heap, gp_urgency urgency);
 
 /* Has the next synchronous free release what has decayed. */
 void gp_blocks_want_decay(gp_heap *heap);

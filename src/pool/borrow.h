@@ -1,5 +1,6 @@
-/* Taking idle memory from another cache, behind the work that may still touch it. All of these need
- * the heap's lock. */
+/* Taking idle memory from another cache, once the work that may touch it has finished. Making one
+ * stream wait for another could deadlock them, so that is done only when memory has run out. All of
+ * these need the heap's lock. */
 #ifndef GP_POOL_BORROW_H
 #define GP_POOL_BORROW_H
 
@@ -13,14 +14,14 @@ typedef struct gp_need {
 } gp_need;
 
 /* Serves the request from the first idle range that meets the need, if there is one: from its own
- * cache, from one whose work is done, or else from one that its stream can wait for. */
+ * cache, from one that has finished with it, or if the request may wait, from any. */
 gpupool_status gp_borrow(gp_request *request, gp_need need);
 
 /* Whether a locked cache would give up its idle small-buffer memory for the request. */
 bool gp_shares_chunks(const gp_cache *lender, const gp_request *request);
 
 /* Makes a freed buffer of one locked cache idle in another. Records are reserved. */
-void gp_borrow_buffer(gp_cache *from, gp_range *range, gp_cache *to);
+void gp_borrow_buffer(gp_cache *from, gp_range *range, gp_cache *to, uint64_t stamp);
 
 /* The two may be the same. */
 void gp_lock_pair(gp_cache *one, gp_cache *other);

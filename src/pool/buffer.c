@@ -124,7 +124,7 @@ void gp_buffer_end_free(const gp_buffer *buffer) {
         if (buffer->flags & GP_HELD)
             gp_pending_add(cache, range);
         else
-            gp_buffer_recycle(cache, range);
+            gp_buffer_recycle(cache, range, 0);
     }
     gp_cache_unlock(cache);
     if (needs_heap) {
@@ -135,6 +135,8 @@ void gp_buffer_end_free(const gp_buffer *buffer) {
 
 void gp_buffer_count_free(gp_cache *cache, gp_range *range) {
     gp_cache_count_free(cache, range);
+    if (!cache->splits)
+        gp_cache_count_block(cache, range, -1);
     if (cache->unlisted)
         gp_meter_list(cache);
     if (range->flags & GP_TRACKED)
@@ -156,10 +158,10 @@ void gp_buffer_detach(gp_cache *cache, gp_range *block) {
     cache->held -= block->size;
 }
 
-void gp_buffer_recycle(gp_cache *cache, gp_range *range) {
+void gp_buffer_recycle(gp_cache *cache, gp_range *range, uint64_t stamp) {
     if (!(range->flags & GP_UNCACHED)) {
         gp_buffer_clear(cache, range);
-        gp_cache_put(cache, range);
+        gp_cache_put(cache, range, stamp);
         return;
     }
     gp_buffer_detach(cache, range);

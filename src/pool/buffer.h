@@ -30,7 +30,7 @@ void gp_buffer_undo_free(const gp_buffer *buffer);
  * not. The driver must not see a second free of a block that the pool has cached. */
 int gp_buffer_begin_hooked_free(uintptr_t address, bool pinned, gp_buffer *buffer);
 
-/* Leaves the buffer to its locks, to its holds, or to its cache. Hold no lock. */
+/* Leaves the buffer to its locks, to its holds or, as finished with, to its cache. Hold no lock. */
 void gp_buffer_end_free(const gp_buffer *buffer);
 
 /* The rest need the cache locked. */
@@ -42,7 +42,7 @@ void gp_buffer_count_free(gp_cache *cache, gp_range *range);
 void gp_buffer_clear(gp_cache *cache, gp_range *range);
 
 /* Clears it and makes it idle. If it is uncached, the heap must be locked too. */
-void gp_buffer_recycle(gp_cache *cache, gp_range *range);
+void gp_buffer_recycle(gp_cache *cache, gp_range *range, uint64_t stamp);
 
 /* Clears a block and takes it out of its cache, to be given to the driver. */
 void gp_buffer_detach(gp_cache *cache, gp_range *block);

@@ -21,7 +21,7 @@ static void unshelve(gp_cache *cache, uint64_t shelves) {
 
 void gp_cache_unpark(gp_cache *cache) {
     if (cache->parked)
-        gp_cache_put_span(cache, cache->parked);
+        gp_cache_put_span(cache, cache->parked, cache->marks.latest);
     cache->parked = NULL;
     unshelve(cache, UINT64_MAX);
 }
@@ -45,9 +45,11 @@ void gp_cache_unpark_for(gp_cache *cache, size_t size) {
     unshelve(cache, 1);
 }
 
-void gp_cache_put(gp_cache *cache, gp_range *range) {
+void gp_cache_put(gp_cache *cache, gp_range *range, uint64_t stamp) {
     if (cache->splits) {
-        gp_cache_put_span(cache, range)->region_seen_idle = 0;
+        range = gp_cache_put_span(cache, range, stamp);
+        if (!cache->heap->commons) /* decay starts again */
+            range->stamp = 0;
         return;
     }
     uint8_t zeroed = range->flags & GP_ZEROED;
@@ -56,50 +58,8 @@ void gp_cache_put(gp_cache *cache, gp_range *range) {
         range->address = range->base;
         gp_table_insert(&cache->table, range);
     }
-    gp_cache_put_block(cache, range);
+    gp_cache_put_block(cache, range, stamp);
     range->flags = zeroed;
-}
-
-gpupool_status gp_cache_note_work(gp_cache *cache) {
-    if (cache->lazy) {
-        cache->marked_frees = cache->frees - 1;
-        return GPUPOOL_OK;
-    }
-    GP_TRY(gp_fence_record(&cache->marks[GP_MARK_STREAM], cache->context, cache->stream));
-    cache->unmarked = false;
-    return GPUPOOL_OK;
-}
-
-static gpupool_status record_lazy_marks(gp_cache *cache) {
-    GP_TRY(gp_fence_record(&cache->marks[GP_MARK_STREAM], cache->context, cache->stream));
-    /* Frameworks whose own caches never lend between streams let code read a side stream's buffer
-     * on the default stream, and free it without saying so. PyTorch's FSDP2 does. */
-    if (cache->stream && cache->context->legacy_attachments)
-        GP_TRY(gp_fence_record(&cache->marks[GP_MARK_WIDER], cache->context, NULL));
-    return GPUPOOL_OK;
-}
-
-bool gp_cache_mark(gp_cache *cache) {
-    if (cache->lazy && (cache->marked_frees != cache->frees || cache->unmarked)) {
-        cache->unmarked = record_lazy_marks(cache) != GPUPOOL_OK;
-        cache->marked_frees = cache->frees;
-    }
-    return !cache->unmarked;
-}
-
-bool gp_cache_is_quiet(gp_cache *cache) {
-    return gp_fence_is_done(cache->marks[GP_MARK_STREAM]) &&
-           gp_fence_is_done(cache->marks[GP_MARK_WIDER]);
-}
-
-gpupool_status gp_cache_order_behind(gp_cache *cache, CUstream stream) {
-    GP_TRY(gp_fence_order(cache->marks[GP_MARK_STREAM], stream));
-    return gp_fence_order(cache->marks[GP_MARK_WIDER], stream);
-}
-
-gpupool_status gp_cache_add_marks(gp_cache *cache, gp_fences *fences) {
-    GP_TRY(gp_fences_add(fences, cache->marks[GP_MARK_STREAM]));
-    return gp_fences_add(fences, cache->marks[GP_MARK_WIDER]);
 }
 
 /* The NULL handle stands for the primary context's stream. Blocks die in a reset, so there the
@@ -110,11 +70,9 @@ static uint64_t lazy_key_of(const gp_cache *cache) {
     return GP_NO_KEY;
 }
 
-void gp_cache_set_lazy(gp_cache *cache, bool lazy) {
-    if (!lazy)
-        gp_cache_mark(cache);
-    else if (!cache->lazy)
-        cache->marked_frees = cache->frees - 1;
+void gp_cache_set_attached(gp_cache *cache, bool attached) {
+    bool lazy = attached && !cache->graph;
+    cache->attached = attached;
     cache->lazy = lazy;
     cache->lazy_key = lazy ? lazy_key_of(cache) : GP_NO_KEY;
     cache->lazy_stream = lazy && cache->stream ? (uintptr_t)cache->stream : GP_NO_KEY;
@@ -122,20 +80,20 @@ void gp_cache_set_lazy(gp_cache *cache, bool lazy) {
 
 void gp_cache_strand_buffers(gp_cache *cache) {
     for (gp_range *range = NULL; (range = gp_table_next(&cache->table, range));)
-        if (range->state == GP_IN_USE)
+        if (range->state != GP_IDLE && range->state != GP_PARKED)
             range->flags |= GP_STRAY;
 }
 
 void gp_cache_disown(gp_cache *cache) {
-    cache->lazy = false; /* its stream may be gone, so nothing is recorded */
-    gp_cache_set_lazy(cache, false);
+    gp_cache_set_attached(cache, false);
     gp_cache_unpark(cache);
     gp_cache_strand_buffers(cache);
     if (cache->graph)
         gp_graph_drop(cache->graph);
     cache->graph = NULL;
-    cache->owned = cache->attached = false;
+    cache->owned = cache->freed_unnamed = false;
     cache->key = cache->stream_key = GP_NO_KEY;
+    cache->capture = 0;
     cache->stream = NULL;
     cache->thread = NULL;
 }

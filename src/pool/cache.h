@@ -1,32 +1,29 @@
 /* A cache: the share of a heap's memory that one thread, stream or graph works from.
  *
  * It has its own lock, bins and table, so a hit shares nothing with other caches. A buffer stays in
- * its cache's table while it is in use.
- *
- * A stream's cache keeps one promise: all of its idle memory is safe for work that is ordered after
- * its marks. The stream itself always is. An unattached stream records its mark at each free; an
- * attached one is "lazy", and records only when someone else wants the memory. */
+ * its cache's table while it is in use. A stream's cache also knows what work may still touch its
+ * idle memory (marks.h). */
 #ifndef GP_POOL_CACHE_H
 #define GP_POOL_CACHE_H
 
 #include "core/size.h"
 #include "core/spans.h"
 #include "core/table.h"
-#include "pool/fence.h"
+#include "pool/marks.h"
 #include "pool/meter.h"
 #include <gpupool/pool.h>
 
 /* Heaps that split keep small buffers apart, so that they do not pin large pages. */
 enum { GP_LANE_LARGE, GP_LANE_SMALL, GP_LANES };
-enum { GP_MARK_STREAM, GP_MARK_WIDER, GP_MARKS };
 
 #define GP_NO_KEY UINT64_MAX
 
 typedef struct gp_cache {
     gp_spinlock lock;
-    bool splits; /* false if it holds whole blocks, which stay in its table while idle */
-    bool lazy;
-    uint8_t unlisted; /* a bit for each meter */
+    bool splits;        /* false if it holds whole blocks, which stay in its table while idle */
+    bool lazy;          /* an attached stream's, and no graph's: its frees make no mark */
+    bool freed_unnamed; /* it has had a free that named no stream, as frameworks' do */
+    uint8_t unlisted;   /* a bit for each meter */
     gp_table table;
     gp_range *parked, *spares;
     gp_meter meters[GP_METERS];
@@ -35,36 +32,41 @@ typedef struct gp_cache {
     uintptr_t lazy_stream;     /* the handle while lazy, unless that is NULL; or GP_NO_KEY */
     gpupool_pool *pool;
 
-    /* Only a block cache's own thread uses these. The driver answers into them, which spares the
-     * hit paths a stack frame. */
+    size_t mark_from; /* the free of a buffer this large makes a mark even so */
+
+    /* The driver answers into these, which spares the hit paths a stack frame. */
     struct {
-        unsigned long long context_id, current_id;
-        unsigned flags;
-        int active;
+        unsigned long long context_id, current_id, launches; /* for a block cache's own thread */
+        CUstreamCaptureStatus capture;
     } own;
 
+    /* Of its blocks in use: the small ones' bytes, and what the driver adds to the large requests.
+     */
+    size_t small_used, rounding;
+
     /* Its share of a block heap's budgets. */
-    size_t overhang_max; /* for the bytes in use beyond those requested */
-    size_t trim_below;   /* a free that takes the bytes in use below this trims the heap */
-    uint64_t epoch;      /* the heap's misses so far */
+    size_t loose_max;                    /* for gp_cache_loose_bytes */
+    size_t trim_below, trim_small_below; /* a free that takes its use below one trims the heap */
+    uint64_t epoch;                      /* the heap's misses so far */
 
     size_t held; /* bytes, in any state */
     size_t locked_bytes, locked_buffers;
-    gp_fence *marks[GP_MARKS];
-    uint64_t marked_frees; /* while lazy: `frees` when the marks were recorded */
-    bool unmarked;         /* a mark could not be recorded, so it cannot lend */
+    gp_marks marks;
 
     /* Its owner. These change only under both its own lock and the heap's. */
     bool owned, attached;
     _Atomic uint64_t key; /* its route by stream id, or GP_NO_KEY */
     uint64_t stream_key;  /* as in gp_stream */
+    uint64_t green_id;    /* likewise */
     CUstream stream;
     gp_context *context;
     struct gp_thread *thread; /* for a thread's cache, and for a per-thread stream's */
     struct gpupool_graph_pool *graph;
+    uint64_t capture; /* the last that its graph pool has used it in */
 
-    uint8_t role;      /* in the page move being planned */
-    bool keeps_chunks; /* likewise */
+    /* In the page move being planned: the highest stamp that it may lend, and that it does. */
+    uint64_t lends_through, lent_through;
+    bool may_lend, keeps_chunks;
     struct gp_heap *heap;
     struct gp_cache *next, *next_of_thread;
     uint64_t filled_shelves;       /* a bit for each that may hold something */
@@ -88,8 +90,13 @@ GP_INLINE size_t gp_cache_used(const gp_cache *cache) {
     return cache->meters[GP_METER_BYTES].used;
 }
 
-GP_INLINE size_t gp_cache_overhang(const gp_cache *cache) {
-    return gp_cache_used(cache) - cache->meters[GP_METER_REQUESTED].used;
+/* The bytes in use that the driver's own allocator would not have spent, or a little more. */
+GP_INLINE size_t gp_cache_loose_bytes(const gp_cache *cache) {
+    return gp_cache_used(cache) - cache->meters[GP_METER_REQUESTED].used - cache->rounding;
+}
+
+GP_INLINE uint64_t *gp_cache_stamp_of(const gp_cache *cache, gp_range *idle) {
+    return cache->splits ? &idle->stamp : &idle->block_stamp;
 }
 
 GP_INLINE gp_lane *gp_cache_lane_for(gp_cache *cache, size_t size) {
@@ -115,24 +122,32 @@ GP_INLINE void gp_cache_count_free(gp_cache *cache, const gp_range *range) {
     cache->meters[GP_METER_REQUESTED].used -= range->requested;
 }
 
+/* Goes with each of those two for a block, as +1 or -1. */
+GP_INLINE void gp_cache_count_block(gp_cache *cache, const gp_range *block, int change) {
+    if (GP_LIKELY(block->size <= GP_SMALL_MAX))
+        cache->small_used += change * block->size;
+    else if (block->requested > GP_SMALL_MAX)
+        cache->rounding +=
+            change * gp_min(-block->requested % GP_CHUNK, block->size - block->requested);
+}
+
+GP_INLINE bool gp_cache_wants_trim(const gp_cache *cache) {
+    return gp_cache_used(cache) < cache->trim_below || cache->small_used < cache->trim_small_below;
+}
+
 /* Takes a block for `size`, which is rounded as the driver would, unless none fits well. */
 GP_INLINE gp_range *gp_cache_fit_block(gp_cache *cache, size_t size) {
     gp_range *block = gp_bins_find(&cache->lanes[GP_LANE_LARGE].idle, size);
     if (!block || block->size == size)
         return block;
-    size_t overhang = block->size - size;
-    return overhang <= size && gp_cache_overhang(cache) + overhang <= cache->overhang_max ? block
-                                                                                          : NULL;
+    size_t loose = block->size - size;
+    return loose <= size && gp_cache_loose_bytes(cache) + loose <= cache->loose_max ? block : NULL;
 }
 
-GP_INLINE void gp_cache_date_block(const gp_cache *cache, gp_range *block) {
-    block->freed_at = cache->epoch;
-    block->block_seen_idle = 0;
-}
-
-GP_INLINE void gp_cache_put_block(gp_cache *cache, gp_range *block) {
+GP_INLINE void gp_cache_put_block(gp_cache *cache, gp_range *block, uint64_t stamp) {
     block->status = GP_IDLE;
-    gp_cache_date_block(cache, block);
+    block->freed_at = cache->epoch;
+    block->block_stamp = stamp;
     gp_bins_reinsert(&cache->lanes[GP_LANE_LARGE].idle, block);
 }
 
@@ -140,15 +155,31 @@ GP_INLINE void gp_cache_put_block(gp_cache *cache, gp_range *block) {
 GP_INLINE void gp_cache_shelve(gp_cache *cache, gp_range *block) {
     size_t shelf = block->shelf;
     block->status = GP_PARKED;
-    gp_cache_date_block(cache, block);
+    block->freed_at = cache->epoch;
+    block->block_stamp = 0;
     block->bin_next = cache->shelves[shelf];
     cache->shelves[shelf] = block;
     cache->filled_shelves |= (uint64_t)1 << shelf;
 }
 
-GP_INLINE gp_range *gp_cache_put_span(gp_cache *cache, gp_range *range) {
+GP_INLINE gp_range *gp_cache_put_span(gp_cache *cache, gp_range *range, uint64_t stamp) {
     gp_table_remove(&cache->table, range);
-    return gp_span_give(&cache->lanes[range->lane], range, &cache->spares);
+    return gp_span_give(&cache->lanes[range->lane], range, stamp, &cache->spares);
+}
+
+/* Frees a buffer into its own stream's cache. Merging waits for the next call, in
+ * case that asks for the same size. */
+GP_INLINE void gp_cache_park(gp_cache *cache, gp_range *range, uint64_t stamp) {
+    gp_range *parked = cache->parked;
+    if (GP_UNLIKELY(!cache->splits)) {
+        gp_cache_put_block(cache, range, stamp);
+    } else {
+        range->status = GP_PARKED;
+        cache->parked = range;
+        if (parked)
+            gp_cache_put_span(cache, parked, cache->marks.latest);
+    }
+    cache->marks.latest = stamp;
 }
 
 /* Makes what is parked properly idle. Call it before looking at the bins. */
@@ -169,7 +200,7 @@ GP_INLINE gp_range *gp_cache_take_parked(gp_cache *cache, size_t size) {
 /* Takes `size` bytes from the best fit and enters them in the table, if there is a spare record. */
 GP_INLINE gp_range *gp_cache_take_span(gp_cache *cache, size_t size) {
     if (cache->parked) {
-        gp_cache_put_span(cache, cache->parked);
+        gp_cache_put_span(cache, cache->parked, cache->marks.latest);
         cache->parked = NULL;
     }
     gp_lane *lane = &cache->lanes[size <= GP_SMALL_MAX];
@@ -186,24 +217,12 @@ GP_INLINE gp_range *gp_cache_take_span(gp_cache *cache, size_t size) {
 }
 
 /* Makes a freed buffer idle, whatever its kind. */
-void gp_cache_put(gp_cache *cache, gp_range *range);
+void gp_cache_put(gp_cache *cache, gp_range *range, uint64_t stamp);
 
-/* Says that the cache's idle memory now also depends on the work queued on its stream. Call it on
- * the thread that was given the stream. */
-gpupool_status gp_cache_note_work(gp_cache *cache);
+/* Says whether its stream is attached. Also needs the heap's lock. */
+void gp_cache_set_attached(gp_cache *cache, bool attached);
 
-/* Brings the marks up to date; false if they cannot be, and the cache must not lend. */
-bool gp_cache_mark(gp_cache *cache);
-
-/* After gp_cache_mark. */
-bool gp_cache_is_quiet(gp_cache *cache);
-gpupool_status gp_cache_order_behind(gp_cache *cache, CUstream stream);
-gpupool_status gp_cache_add_marks(gp_cache *cache, gp_fences *fences);
-
-/* Makes an attached stream's cache lazy, or records its marks and ends that. */
-void gp_cache_set_lazy(gp_cache *cache, bool lazy);
-
-/* Says that its buffers in use may not be of the stream that now has its handle. */
+/* Says that its buffers may not be of the stream that now has its handle. */
 void gp_cache_strand_buffers(gp_cache *cache);
 
 /* Leaves the cache with its memory and marks but no owner. Also needs the heap's lock. */

@@ -4,8 +4,10 @@
 
 #include "pool/heap.h"
 
-/* Collects every heap that the pool covers, and adds to *released. `synchronous` says that the
- * user's call is one of those that need captures to be announced. Hold no lock. */
-gpupool_status gp_collect(gpupool_pool *pool, bool synchronous, size_t *released);
+/* Collects every heap that the pool covers, and adds to *released. May wait: hold no lock. */
+gpupool_status gp_collect(gpupool_pool *pool, gp_urgency urgency, size_t *released);
+
+/* Collects only what needs no wait, and not the pages of `kept`. True if anything went back. */
+bool gp_collect_finished(gpupool_pool *pool, const gp_heap *kept);
 
 #endif

@@ -1,11 +1,15 @@
 /* The CUDA contexts that the library has met.
  *
  * A context is known by its id: a reset keeps the handle and changes the id. When one dies, what
- * belonged to it is forgotten, and its record, with its heaps, serves the device's next context. */
+ * belonged to it is forgotten, and its record, with its heaps, serves the device's next context.
+ *
+ * A green context has no record. Its memory and its work are its primary context's, only one thread
+ * may have it current, and nothing tells when its handle has been destroyed. */
 #ifndef GP_POOL_CONTEXT_H
 #define GP_POOL_CONTEXT_H
 
 #include "core/spinlock.h"
+#include "core/table.h"
 #include "core/vector.h"
 #include "pool/error.h"
 
@@ -15,18 +19,23 @@ typedef struct gp_context {
     _Atomic uint64_t id; /* 0 while the record is vacant */
     CUcontext _Atomic handle;
     int device;
-    atomic_bool primary, green;
+    atomic_bool primary, retained;        /* the latter by the library */
     _Atomic uint64_t witness, witness_id; /* see lifetime.h */
     /* A bit for each device that could gain access to its blocks unseen; or GP_PEERS_KNOWN, if
      * there is another context already that a free must look at. */
     _Atomic uint64_t possible_peers;
     CUstream _Atomic fill_stream;
     atomic_uint legacy_attachments;
-    _Atomic uint64_t waits_begun, last_wait; /* of collections; the latter has finished */
+    _Atomic uint64_t waits_begun, last_wait; /* by the library; the latter has finished */
+    _Atomic uint64_t idle_at_launch;         /* gp_launches, when it was last seen to be idle */
+    _Atomic uintptr_t anchor;                /* see source.h */
+    _Atomic uintptr_t refused_probes[2]; /* on the device and pinned: for the next wait to use */
 
-    gp_spinlock lock;                     /* a leaf; guards the rest */
-    struct gp_fence *spare_fences;        /* their events are the context's */
+    gp_spinlock lock; /* a leaf; guards the rest */
+    struct gp_event *spare_events;
     GP_VECTOR(struct gp_context *) peers; /* with access to its blocks, as the preload has seen */
+    gp_table chunks;                      /* see chunks.h */
+    size_t small_bytes, large_bytes;      /* of its blocks, as the driver rounds them */
 
     struct gp_context *next;
 } gp_context;
@@ -41,16 +50,12 @@ extern GP_HIDDEN gp_context *_Atomic gp_contexts;
 /* With no current context, binds the primary one of `fallback_device`. */
 gpupool_status gp_context_current(int fallback_device, gp_context **context);
 gpupool_status gp_context_primary(int device, gp_context **context);
+
+/* NULL is the current one. */
 gpupool_status gp_context_of(CUcontext handle, gp_context **context);
 
-/* Creates none and retains none: if it is not active, *context stays as it is. */
+/* Creates none and retains none: if it is not active, *context is NULL. */
 gpupool_status gp_context_primary_if_active(int device, gp_context **context);
-
-/* What a green context allocates belongs to its primary one, and any work there may use it. */
-static inline gpupool_status gp_context_to_owner(gp_context **context) {
-    return (*context)->green ? gp_context_primary_if_active((*context)->device, context)
-                             : GPUPOOL_OK;
-}
 
 /* The current context if it is on `device`, and otherwise the primary one. */
 gpupool_status gp_context_on_device(int device, gp_context **context);
@@ -58,8 +63,12 @@ gpupool_status gp_context_on_device(int device, gp_context **context);
 /* Forgets the contexts that have died unseen. Under the preload none does. */
 void gp_contexts_sweep(void);
 
-/* Whether each context's `peers` is complete. If not, the driver must be asked. */
+/* Whether each context's `peers` is complete. */
 bool gp_peers_are_listed(void);
+
+/* The current context has gained or lost access to the blocks of `owner`. False if that could not
+ * be noted; otherwise gives the two devices. */
+bool gp_context_note_peer(CUcontext owner, bool enabled, int *owner_device, int *peer_device);
 
 /* Makes a context current until gp_context_leave. */
 typedef struct gp_visit {

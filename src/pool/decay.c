@@ -1,11 +1,9 @@
 #include "pool/decay.h"
 
-#include "pool/attach.h"
 #include "pool/blocks.h"
 #include "pool/gate.h"
 #include "pool/release.h"
 #include "pool/runtime.h"
-#include "pool/wait.h"
 #include <stdlib.h>
 #include <time.h>
 
@@ -21,11 +19,10 @@ static uint64_t now_ms(void) {
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
-/* The thread asks whether the context is idle, which would break a capture that it did not know. */
+/* Only the preload can keep a release from blocking behind the program's work (launches.h). */
 static bool decays_unattended(const gp_heap *heap) {
-    if (heap->pool == &gp_pinned_pool)
-        return gp_captures_are_announced();
-    return heap->kind == GP_HEAP_BLOCKS && gp_runtime_preloaded();
+    return gp_runtime_preloaded() &&
+           (heap->kind == GP_HEAP_BLOCKS || heap->pool == &gp_pinned_pool);
 }
 
 static bool is_due(gp_heap *heap, uint64_t now, uint64_t decay) {
@@ -38,7 +35,7 @@ static bool is_due(gp_heap *heap, uint64_t now, uint64_t decay) {
 void gp_decay_now(gp_heap *heap) {
     uint64_t decay = gp_option(GP_OPTION_DECAY);
     if (decay)
-        gp_release_stale(heap, now_ms(), decay, true);
+        gp_release_stale(heap, now_ms(), decay, GP_MAY_WAIT);
 }
 
 void gp_decay_if_due(gp_heap *heap) {
@@ -46,24 +43,18 @@ void gp_decay_if_due(gp_heap *heap) {
         gp_decay_now(heap);
 }
 
+/* What cannot go back now is left to the next synchronous free. */
 static void decay_heap(gp_heap *heap, uint64_t now, uint64_t decay) {
-    size_t stale = gp_release_stale(heap, now, decay, false);
-    size_t surplus = heap->kind == GP_HEAP_BLOCKS ? gp_blocks_surplus(heap, true) : 0;
-    if (!(stale || surplus))
-        return;
-    if (gp_users_are_idle_in_gate(heap)) {
-        gp_release_stale(heap, now, decay, true);
-        if (surplus)
-            gp_blocks_trim(heap);
-    } else if (stale && heap->kind == GP_HEAP_BLOCKS) {
+    bool done = gp_release_stale(heap, now, decay, GP_UNASKED) == GPUPOOL_OK;
+    if (heap->kind == GP_HEAP_BLOCKS)
+        gp_blocks_trim(heap, GP_UNASKED);
+    if (!done && heap->kind == GP_HEAP_BLOCKS)
         gp_blocks_want_decay(heap);
-    } else if (stale) {
-        heap->decayed_at = 0; /* so the next synchronous free does it */
-    }
+    else if (!done)
+        heap->decayed_at = 0;
 }
 
 static void pass(uint64_t decay) {
-    gp_contexts_sweep();
     GP_EACH_HEAP (heap) {
         if (!decays_unattended(heap) || !heap->pool->reserved || !gp_gate_enter())
             continue;

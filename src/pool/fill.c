@@ -1,5 +1,6 @@
 #include "pool/fill.h"
 
+#include "pool/context_wait.h"
 #include "pool/free.h"
 #include "pool/thread.h"
 #include <string.h>
@@ -19,16 +20,15 @@ static CUresult get_fill_stream(gp_context *context, CUstream *stream) {
 }
 
 /* Works on a stream of the library's own, which waits for none of the program's. */
-static gpupool_status fill_aside(gp_context *context, uintptr_t address, int byte, size_t size,
-                                 bool wait) {
+static gpupool_status fill_aside(gp_context *context, uintptr_t address, int byte, size_t size) {
     gp_visit visit;
     CUstream stream;
     GP_TRY(gp_context_enter(context, &visit));
     CUstreamCaptureMode mode = gp_capture_mode_relax();
     CUresult result = get_fill_stream(context, &stream);
-    if (result == CUDA_SUCCESS && size)
+    if (result == CUDA_SUCCESS)
         result = gp_cu.memset_async(address, byte, size, stream);
-    if (result == CUDA_SUCCESS && wait)
+    if (result == CUDA_SUCCESS)
         result = gp_cu.stream_synchronize(stream);
     gp_capture_mode_restore(mode);
     gp_context_leave(visit);
@@ -39,17 +39,15 @@ static gpupool_status fill(const gp_request *request) {
     const gp_heap *heap = request->cache->heap;
     uint64_t mode = gp_option(GP_OPTION_FILL);
     int byte = mode == GP_FILL_JUNK ? JUNK : 0;
-    size_t size = mode > GP_FILL_NONE ? request->requested : 0;
-    if (gp_fill_zeroes(request) && !request->fresh && !request->was_zeroed)
-        size = request->served_size;
-    if (!size && !request->was_zeroed)
+    size_t size = request->requested;
+    if (mode <= GP_FILL_NONE)
         return GPUPOOL_OK;
     if (heap->pool->device == GP_NO_DEVICE) {
         memset((void *)request->address, byte, size);
         return GPUPOOL_OK;
     }
     if (!request->ordered)
-        return fill_aside(heap->context, request->address, byte, size, true);
+        return fill_aside(heap->context, request->address, byte, size);
     return gp_check(gp_cu.memset_async(request->address, byte, size, request->stream),
                     "fill a buffer");
 }
@@ -59,7 +57,7 @@ gpupool_status gp_fill_new_buffer(const gp_request *request) {
     if (GP_LIKELY(status == GPUPOOL_OK))
         return GPUPOOL_OK;
     gp_failure failure = gp_this_thread->failure;
-    gp_free_unused((void *)request->address, request->ordered);
+    gp_free_unused((void *)request->address);
     gp_describe_failure(failure.cause, "%s", failure.text);
     return status;
 }
@@ -67,5 +65,6 @@ gpupool_status gp_fill_new_buffer(const gp_request *request) {
 bool gp_fill_clear_freed(const gp_buffer *buffer) {
     const gp_range *block = buffer->range;
     size_t written = gp_size_as_driver(block->requested);
-    return fill_aside(buffer->context, block->address, 0, written, false) == GPUPOOL_OK;
+    return !gp_driver_is_freeing() && /* that free may be waiting for another device */
+           fill_aside(buffer->context, block->address, 0, written) == GPUPOOL_OK;
 }

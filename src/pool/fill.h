@@ -14,7 +14,8 @@ static inline bool gp_fill_zeroes(const gp_request *request) {
 /* Fills the buffer that a request was served with. If that fails, frees it. */
 gpupool_status gp_fill_new_buffer(const gp_request *request);
 
-/* Starts to zero a block that the device is done with; its next owner waits for that. */
+/* Zeroes a block that the device is done with, and waits for that. A free may wait, and the next
+ * allocation must not: a kernel can keep a memset from starting. */
 bool gp_fill_clear_freed(const gp_buffer *buffer);
 
 #endif

@@ -32,7 +32,9 @@ static void forget_memory(gp_cache *cache) {
 static void forget_heap(gp_heap *heap) {
     heap->pending = NULL;
     heap->pending_end = &heap->pending;
-    heap->pending_bytes = heap->pending_buffers = 0;
+    heap->pending_cursor = NULL;
+    heap->pending_bytes = heap->pending_buffers = heap->small_bytes = 0;
+    heap->deferred_bytes = heap->deferred_peak = 0;
     heap->peak_used = heap->peak_requested = 0;
     GP_EACH_CACHE (cache, heap)
         forget_memory(cache);
@@ -43,6 +45,28 @@ static void forget_heap(gp_heap *heap) {
         gp_spare_push(&heap->spares, gp_spare_pop(&heap->doomed));
     }
     gp_spares_shed(&heap->spares, 0, SIZE_MAX);
+}
+
+static bool is_freeing(gp_cache *cache) {
+    gp_cache_lock(cache);
+    const gp_range *range = NULL;
+    while ((range = gp_table_next(&cache->table, range)) && range->state != GP_IN_TRANSIT)
+        continue;
+    gp_cache_unlock(cache);
+    return range != NULL;
+}
+
+bool gp_heaps_are_freeing(const gp_context *context) {
+    GP_EACH_HEAP (heap) {
+        if (heap->context != context)
+            continue;
+        GP_EACH_CACHE (cache, heap)
+            if (is_freeing(cache))
+                return true;
+        if (heap->releasing)
+            return true;
+    }
+    return false;
 }
 
 void gp_heaps_forget(gp_context *context) {
@@ -57,7 +81,7 @@ void gp_heaps_forget(gp_context *context) {
             if (!heap->commons || cache == heap->commons || cache->context != context)
                 continue;
             gp_cache_disown(cache);
-            cache->unmarked = false;
+            gp_marks_forget(cache);
             cache->context = heap->context;
         }
         gp_heap_thaw(heap);

@@ -1,6 +1,7 @@
 #include "pool/free.h"
 
 #include "pool/blocks.h"
+#include "pool/context_wait.h"
 #include "pool/fill.h"
 #include "pool/free_holds.h"
 #include "pool/gate.h"
@@ -28,6 +29,7 @@ static void restore(const gp_buffer *buffer) {
     gp_table_insert(&cache->table, block);
     cache->held += block->size;
     again.over_allowance = gp_cache_count_alloc(cache, block, again.requested);
+    gp_cache_count_block(cache, block, +1);
     block->flags = again.flags;
     cache->allocations--;
     cache->frees--;
@@ -48,7 +50,7 @@ gpupool_status gp_free_to_driver(gp_buffer *buffer, CUresult (*driver_free)(CUde
         return status;
     }
     if (driver_free)
-        gp_pool_refund(buffer->cache->pool, block->size);
+        gp_source_note_free(buffer->cache->heap, block);
     gp_cache_lock(buffer->cache);
     gp_spare_push(&buffer->cache->spares, block);
     gp_cache_unlock(buffer->cache);
@@ -59,8 +61,7 @@ static gpupool_status hold_behind(gp_context *context, void *buffer) {
     gp_hold *hold = gp_free_add_hold(buffer);
     if (!hold)
         return gp_fail_host_memory();
-    gp_hold_for_context(hold, context);
-    hold->captures_announced = true;
+    gp_after_context(&hold->work, context);
     return GPUPOOL_OK;
 }
 
@@ -69,25 +70,50 @@ gpupool_status gp_free_behind_users(gp_buffer *buffer) {
     return status == GPUPOOL_OK ? gp_free_finish(buffer) : gp_free_undone(buffer, status);
 }
 
-gpupool_status gp_free_behind_context(gp_buffer *buffer, uint64_t own_stream) {
-    if (!buffer->context) /* pages that have outlived theirs */
-        return gp_free_behind_users(buffer);
-    gpupool_status status = hold_behind(buffer->context, buffer);
-    if (status == GPUPOOL_OK && own_stream != GP_NO_KEY)
-        buffer->range->holds->own_stream = own_stream;
-    return status == GPUPOOL_OK ? gp_free_finish(buffer) : gp_free_undone(buffer, status);
-}
-
 static void trim(gp_cache *cache) {
     if (cache->pool == &gp_pinned_pool) {
-        gp_pinned_trim(cache->heap);
+        gp_pinned_trim(cache->heap, GP_MAY_WAIT);
         return;
     }
     gp_cache_lock(cache);
-    bool wanted = gp_cache_used(cache) < cache->trim_below;
+    bool wanted = gp_cache_wants_trim(cache);
     gp_cache_unlock(cache);
     if (wanted)
-        gp_blocks_trim(cache->heap);
+        gp_blocks_trim(cache->heap, GP_MAY_WAIT);
+}
+
+static gpupool_status wait_for_user(gp_context *user, void *unused) {
+    (void)unused;
+    if (!gp_captures_are_announced() && user != &gp_every_context)
+        gp_source_add_anchor(user);
+    return gp_context_wait(user);
+}
+
+/* Whether cuCtxSynchronize on the contexts that the library knows of will do. */
+static bool can_synchronize(const gp_buffer *buffer, bool pinned) {
+    CUcontext current;
+    if (!gp_captures_are_announced() || gp_gate_is_closed())
+        return false;
+    return pinned || (gp_cu.ctx_get_current(&current) == CUDA_SUCCESS &&
+                      (!current || current == buffer->context->handle) &&
+                      gp_context_is_alone(buffer->context));
+}
+
+/* Gives _OUT_OF_MEMORY if a block's own free would be the better way to wait. */
+static gpupool_status wait_for_users(const gp_buffer *buffer, bool like_the_driver) {
+    bool pinned = buffer->cache->pool == &gp_pinned_pool;
+    if (buffer->cache->heap->kind == GP_HEAP_PAGES)
+        return gp_for_each_user(buffer, wait_for_user, NULL);
+    if (can_synchronize(buffer, pinned))
+        return pinned ? gp_for_each_user(buffer, wait_for_user, NULL)
+                      : gp_context_wait(buffer->context);
+    if (!pinned && !gp_source_add_anchor(buffer->context))
+        return GPUPOOL_ERROR_OUT_OF_MEMORY;
+    CUstreamCaptureMode mode = like_the_driver ? 0 : gp_capture_mode_relax();
+    gpupool_status status = gp_context_wait_as_free(buffer->context, pinned);
+    if (!like_the_driver)
+        gp_capture_mode_restore(mode);
+    return status;
 }
 
 gpupool_status gp_free_and_wait(gp_buffer *buffer, bool like_the_driver) {
@@ -95,37 +121,34 @@ gpupool_status gp_free_and_wait(gp_buffer *buffer, bool like_the_driver) {
     bool is_host = cache->heap->kind == GP_HEAP_HOST;
     if (is_host && buffer->locked)
         return gp_free_finish(buffer);
-    bool may_leave = !cache->splits && !buffer->locked && !(buffer->flags & GP_HELD);
-    if (is_host || (may_leave && like_the_driver && buffer->flags & GP_UNCACHED))
+    bool whole = !cache->splits && !buffer->locked && !(buffer->flags & GP_HELD);
+    bool may_leave = whole && like_the_driver && !cache->heap->commons;
+    if (is_host || (may_leave && (buffer->flags & GP_UNCACHED || gp_gate_is_closed())))
         return gp_free_to_driver(buffer, NULL, NULL);
-    if (!gp_gate_enter())
-        return may_leave && like_the_driver && !cache->heap->commons
-                   ? gp_free_to_driver(buffer, NULL, NULL)
-                   : gp_free_behind_users(buffer);
 
-    gpupool_status status = gp_wait_for_users(buffer);
-    if (status == GPUPOOL_OK && buffer->flags & GP_ZEROED &&
-        !(may_leave && gp_fill_clear_freed(buffer)))
-        buffer->flags &= ~GP_ZEROED;
-    gp_gate_leave();
-    if (status == GPUPOOL_ERROR_BUSY) /* the free came first, so it must not break the capture */
-        return gp_free_behind_users(buffer);
+    gpupool_status status = wait_for_users(buffer, like_the_driver && !cache->splits);
+    if (status == GPUPOOL_ERROR_OUT_OF_MEMORY && may_leave)
+        return gp_free_to_driver(buffer, NULL, NULL);
+    if (status == GPUPOOL_ERROR_OUT_OF_MEMORY)
+        status = gp_for_each_user(buffer, wait_for_user, NULL);
     if (status != GPUPOOL_OK)
         return gp_free_undone(buffer, status);
+    if (buffer->flags & GP_ZEROED && !(whole && gp_fill_clear_freed(buffer)))
+        buffer->flags &= ~GP_ZEROED;
     GP_TRY(gp_free_finish(buffer));
     if (buffer->flags & GP_UNCACHED)
-        gp_release_bytes(cache->heap, 0);
+        gp_release_bytes(cache->heap, 0, GP_MAY_WAIT);
     trim(cache);
     return GPUPOOL_OK;
 }
 
-void gp_free_unused(void *ptr, bool ordered) {
+void gp_free_unused(void *ptr) {
     gp_buffer buffer;
     if (!gp_buffer_find((uintptr_t)ptr, &buffer))
         return;
     gp_buffer_begin_free(&buffer);
-    if (ordered) /* the cache's marks still cover the memory's earlier use */
-        gp_buffer_end_free(&buffer);
+    if (buffer.context && hold_behind(buffer.context, &buffer) != GPUPOOL_OK)
+        gp_buffer_undo_free(&buffer);
     else
-        gp_free_behind_context(&buffer, GP_NO_KEY);
+        gp_buffer_end_free(&buffer);
 }

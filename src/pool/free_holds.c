@@ -2,6 +2,7 @@
 
 #include "pool/attach.h"
 #include "pool/graph.h"
+#include "pool/thread.h"
 
 gpupool_status gp_free_undone(const gp_buffer *buffer, gpupool_status status) {
     gp_buffer_undo_free(buffer);
@@ -42,35 +43,42 @@ gpupool_status gp_hold_for_capture(gp_hold *hold, const gp_buffer *buffer,
     return status;
 }
 
-gpupool_status gp_hold_for_stream(gp_hold *hold, const gp_buffer *buffer, const gp_stream *stream) {
-    if (!stream->capture &&
-        gp_fence_record(&hold->fence, stream->context, stream->handle) == GPUPOOL_OK)
+gpupool_status gp_hold_for_stream(gp_hold *hold, const gp_buffer *buffer, const gp_stream *stream,
+                                  bool named) {
+    if (!stream->capture) {
+        (named ? gp_after_stream : gp_after_shared_stream)(&hold->work, stream->context,
+                                                           stream->handle);
         return GPUPOOL_OK;
-    gpupool_status status =
-        stream->capture == GP_CAPTURING ? gp_hold_for_capture(hold, buffer, stream) : GPUPOOL_OK;
-    if (hold->capture || (status && status != GPUPOOL_ERROR_CAPTURE)) /* it may just have ended */
-        return status;
-    gp_hold_for_context(hold, stream->context);
+    }
+    /* Any other failure means that the capture has just ended. */
+    if (stream->capture == GP_CAPTURING &&
+        gp_hold_for_capture(hold, buffer, stream) == GPUPOOL_ERROR_OUT_OF_MEMORY)
+        return GPUPOOL_ERROR_OUT_OF_MEMORY;
+    if (hold->capture) {
+        gp_after_drop(&hold->work);
+        return GPUPOOL_OK;
+    }
+    gp_after_context(&hold->work, stream->context);
     gp_cache_lock(buffer->cache);
-    if (gp_stream_has_handle_of(stream, buffer->cache) && !buffer->cache->graph)
-        hold->own_stream = buffer->cache->stream_key;
+    hold->own_stream = gp_stream_has_handle_of(stream, buffer->cache) && !buffer->cache->graph;
     gp_cache_unlock(buffer->cache);
     return GPUPOOL_OK;
 }
 
 static gpupool_status fix_declared_hold(gp_hold *hold, const gp_buffer *buffer) {
-    gp_context *context = hold->context;
+    gp_context *context = hold->work.context;
     gp_stream stream;
     gp_visit visit;
-    if (context->id != hold->context_id)
+    if (context->id != hold->work.context_id)
         return GPUPOOL_OK;
-    GP_TRY(gp_context_enter(hold->stream ? NULL : context, &visit));
-    gp_unnamed_identify(hold->stream, &stream);
+    if (hold->stream == GP_UNREACHABLE_STREAM || (hold->thread && hold->thread != gp_this_thread)) {
+        gp_after_context(&hold->work, context);
+        return GPUPOOL_OK;
+    }
+    GP_TRY(gp_context_enter(gp_stream_is_default(hold->stream) ? context : NULL, &visit));
+    gp_stream_ask_capture(hold->stream, &stream);
     stream.context = context;
-    hold->context = NULL;
-    gpupool_status status = gp_hold_for_stream(hold, buffer, &stream);
-    if (status != GPUPOOL_OK)
-        hold->context = context;
+    gpupool_status status = gp_hold_for_stream(hold, buffer, &stream, false);
     gp_context_leave(visit);
     return status;
 }

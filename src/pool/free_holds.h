@@ -16,8 +16,9 @@ gp_hold *gp_free_add_hold(gp_buffer *buffer);
 gpupool_status gp_hold_for_capture(gp_hold *hold, const gp_buffer *buffer, const gp_stream *stream);
 
 /* Makes a hold stand for the work now on a stream, whose context is current if it is a default one.
- * Where no event can be recorded there, all work in the context stands in. */
-gpupool_status gp_hold_for_stream(gp_hold *hold, const gp_buffer *buffer, const gp_stream *stream);
+ * Unless the caller `named` the stream, another thread may begin to capture it. */
+gpupool_status gp_hold_for_stream(gp_hold *hold, const gp_buffer *buffer, const gp_stream *stream,
+                                  bool named);
 
 /* Fixes what the declared streams have queued, and ends the free. */
 gpupool_status gp_free_finish(const gp_buffer *buffer);

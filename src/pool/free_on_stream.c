@@ -18,7 +18,7 @@ static gp_cache *heir(const gp_buffer *buffer, const gp_stream *stream, const gp
         stream->capture ? captured->capture && home->graph == captured->graph
                         : gp_graph_is_alive(home->graph) && gp_stream_has_handle_of(stream, home);
     if (stays_with_graph)
-        status = gp_graph_cache(heap, home->graph, stream, &cache);
+        status = gp_graph_cache(heap, home->graph, stream, captured->capture, &cache);
     else if (!stream->capture && !home->graph)
         status = gp_stream_cache(heap, stream, &cache);
     return status == GPUPOOL_OK ? cache : NULL;
@@ -32,12 +32,10 @@ static bool pass_to_stream(const gp_buffer *buffer, const gp_stream *stream,
     bool passed = cache && gp_heap_reserve_records(heap, 1) == GPUPOOL_OK;
     if (passed) {
         gp_lock_pair(buffer->cache, cache);
-        passed = stream->capture || gp_cache_note_work(cache) == GPUPOOL_OK;
-        if (passed) {
-            gp_buffer_count_free(buffer->cache, buffer->range);
-            gp_buffer_clear(buffer->cache, buffer->range);
-            gp_borrow_buffer(buffer->cache, buffer->range, cache);
-        }
+        uint64_t stamp = stream->capture ? 0 : gp_marks_note(cache, buffer->range->size);
+        gp_buffer_count_free(buffer->cache, buffer->range);
+        gp_buffer_clear(buffer->cache, buffer->range);
+        gp_borrow_buffer(buffer->cache, buffer->range, cache, stamp);
         gp_unlock_pair(buffer->cache, cache);
     }
     gp_heap_unlock(heap);
@@ -45,7 +43,8 @@ static bool pass_to_stream(const gp_buffer *buffer, const gp_stream *stream,
 }
 
 static bool try_to_pass(const gp_buffer *buffer, const gp_stream *stream) {
-    if (!buffer->cache->heap->commons || buffer->locked || buffer->flags & (GP_HELD | GP_UNCACHED))
+    if (!buffer->cache->heap->commons || buffer->locked ||
+        buffer->flags & (GP_HELD | GP_UNCACHED) || stream->capture == GP_CAPTURE_BROKEN)
         return false;
     gp_hold captured = {.graph = NULL};
     if (stream->capture == GP_CAPTURING &&
@@ -55,6 +54,17 @@ static bool try_to_pass(const gp_buffer *buffer, const gp_stream *stream) {
     if (captured.graph)
         gp_graph_drop(captured.graph);
     return passed;
+}
+
+static gpupool_status hold_for_stream(gp_buffer *buffer, const gp_stream *stream, bool named) {
+    gp_hold *hold = gp_free_add_hold(buffer);
+    gpupool_status status =
+        hold ? gp_hold_for_stream(hold, buffer, stream, named) : gp_fail_host_memory();
+    return status == GPUPOOL_OK ? gp_free_finish(buffer) : gp_free_undone(buffer, status);
+}
+
+gpupool_status gp_free_in_capture(gp_buffer *buffer, const gp_stream *stream) {
+    return try_to_pass(buffer, stream) ? GPUPOOL_OK : hold_for_stream(buffer, stream, false);
 }
 
 static gpupool_status free_on_identified(gp_buffer *buffer, CUstream handle) {
@@ -73,9 +83,7 @@ static gpupool_status free_on_identified(gp_buffer *buffer, CUstream handle) {
         return status == GPUPOOL_OK ? gp_free_and_wait(buffer, false)
                                     : gp_free_undone(buffer, status);
     }
-    gp_hold *hold = gp_free_add_hold(buffer);
-    status = hold ? gp_hold_for_stream(hold, buffer, &stream) : gp_fail_host_memory();
-    return status == GPUPOOL_OK ? gp_free_finish(buffer) : gp_free_undone(buffer, status);
+    return hold_for_stream(buffer, &stream, true);
 }
 
 /* A default stream is taken to be that of the buffer's context. If another context is current, the
@@ -89,8 +97,7 @@ static gpupool_status enter_for_default_stream(gp_buffer *buffer, gp_visit *visi
     gp_hold *hold = gp_free_add_hold(buffer);
     if (!hold)
         return gp_fail_host_memory();
-    gp_hold_for_context(hold, current);
-    hold->declared = true;
+    gp_hold_declare(hold, current, NULL);
     return gp_context_enter(buffer->context, visit);
 }
 

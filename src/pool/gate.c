@@ -2,23 +2,51 @@
 
 #include "core/spinlock.h"
 #include "pool/pool.h"
+#include <time.h>
 
-static bool is_in_the_way(const gp_thread *thread, int device) {
-    int doing = thread->in_gate;
-    if (!doing || doing == GP_GATE_ANYTHING || device == GP_NO_DEVICE)
-        return doing;
-    return device == (doing == GP_GATE_HIT ? thread->blocks_device : doing - GP_GATE_WAITS_FOR);
+/* Counted, not timed, so that time in which the whole process is stopped does not count. */
+enum { NAPS_FOR_A_WAIT = 2000, NAP_NS = 100000 };
+
+atomic_uint gp_detours = GP_DETOUR_OPTIONS | GP_DETOUR_UNANNOUNCED;
+
+bool gp_gate_enter(void) {
+    gp_thread *thread = gp_captures_are_announced() ? gp_thread_self() : NULL;
+    bool entered = thread && (thread->gate_depth || gp_gate_enter_as(thread, GP_GATE_BRIEFLY));
+    if (entered)
+        thread->gate_depth++;
+    return entered;
+}
+
+void gp_gate_leave(void) {
+    if (--gp_this_thread->gate_depth == 0)
+        gp_gate_leave_as(gp_this_thread);
 }
 
 void gp_gate_close(void) {
-    gp_gate_close_for_capture(GP_NO_DEVICE);
+    gp_detours += GP_DETOUR_GATE;
+    for (gp_thread *thread = gp_threads(); thread; thread = thread->next)
+        for (unsigned attempts = 0; thread->in_gate == GP_GATE_BRIEFLY;)
+            gp_back_off(&attempts);
+}
+
+static void let_wait_begin(gp_thread *thread, int device) {
+    uint8_t doing = thread->in_gate;
+    if (doing < GP_GATE_WAITS_FOR ||
+        (device != GP_NO_DEVICE && doing != GP_GATE_WAITS_FOR + device))
+        return;
+    for (int naps = 0; naps < NAPS_FOR_A_WAIT; naps++) {
+        if (thread->in_gate != doing)
+            return;
+        nanosleep(&(struct timespec){0, NAP_NS}, NULL);
+    }
+    /* So that the next capture is not held up by the same wait. */
+    atomic_compare_exchange_strong(&thread->in_gate, &doing, GP_GATE_OUTSIDE);
 }
 
 void gp_gate_close_for_capture(int device) {
-    gp_detours += GP_DETOUR_GATE;
+    gp_gate_close();
     for (gp_thread *thread = gp_threads(); thread; thread = thread->next)
-        for (unsigned attempts = 0; is_in_the_way(thread, device);)
-            gp_back_off(&attempts);
+        let_wait_begin(thread, device);
 }
 
 void gp_gate_open(void) {

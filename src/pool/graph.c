@@ -59,8 +59,10 @@ uint64_t gp_api_graph_pool_id(const gpupool_graph_pool *graph_pool) {
 /* The driver calls this on a thread of its own, where CUDA may not be used. */
 static void end_ownership(void *record) {
     ownership *owned = record;
-    if (owned->graph)
+    if (owned->graph) {
+        owned->graph->graphs--;
         gp_api_graph_pool_release(owned->graph);
+    }
     owned->ended = true;
 }
 
@@ -91,10 +93,12 @@ static gpupool_status add_ownership(CUgraph owner, uint64_t capture, gpupool_gra
         return gp_fail_driver(result, "tie memory to a graph");
     }
     gp_graph_own(graph);
+    graph->graphs++;
     ownerships = owned;
     result = gp_cu.graph_retain_user_object(owner, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
     if (result != CUDA_SUCCESS) {
         *owned = (ownership){.next = owned->next}; /* even if the object lives on */
+        graph->graphs--;
         gp_api_graph_pool_release(graph);
         gp_cu.user_object_release(object, 1);
     }
@@ -146,47 +150,52 @@ bool gp_graph_capture_is_over(const gpupool_graph_pool *graph, uint64_t capture)
 }
 
 /* A capture cannot wait for work outside it, so it uses a cache only if that work is done. */
-static bool can_use(gp_cache *cache, const gp_stream *stream) {
-    gp_cache_lock(cache);
-    bool usable = (!stream->capture && cache->stream_key == stream->key) ||
-                  (!cache->unmarked && gp_cache_is_quiet(cache));
-    if (usable)
-        gp_stream_take_cache(stream, cache);
-    gp_cache_unlock(cache);
-    return usable;
+static bool can_use(gp_cache *cache, const gp_stream *stream, uint64_t capture) {
+    return (capture ? cache->capture == capture : cache->stream_key == stream->key) ||
+           gp_marks_poll(cache);
+}
+
+/* It knows its stream only by the handle, which may have been a destroyed stream's. */
+static void take_cache(gp_cache *cache, const gp_stream *stream, uint64_t capture, bool attached) {
+    if (attached && !cache->attached)
+        gp_cache_strand_buffers(cache);
+    gp_stream_take_cache(stream, cache);
+    gp_cache_set_attached(cache, attached);
+    cache->capture = capture;
 }
 
 gpupool_status gp_graph_cache(gp_heap *heap, gpupool_graph_pool *graph, const gp_stream *stream,
-                              gp_cache **cache) {
-    for (*cache = heap->caches; *cache; *cache = (*cache)->next)
-        if ((*cache)->graph == graph && gp_stream_has_handle_of(stream, *cache) &&
-            can_use(*cache, stream))
+                              uint64_t capture, gp_cache **cache) {
+    bool attached = gp_stream_is_attached(stream);
+    for (*cache = heap->caches; *cache; *cache = (*cache)->next) {
+        if ((*cache)->graph != graph || !gp_stream_has_handle_of(stream, *cache))
+            continue;
+        gp_cache_lock(*cache);
+        bool usable = can_use(*cache, stream, capture);
+        if (usable)
+            take_cache(*cache, stream, capture, attached);
+        gp_cache_unlock(*cache);
+        if (usable)
             return GPUPOOL_OK;
-    gp_heap_tidy(heap);
+    }
+    gp_heap_tidy(heap, false);
     GP_TRY(gp_heap_vacant_cache(heap, cache));
     gp_cache_lock(*cache);
     (*cache)->graph = gp_graph_keep(graph);
-    gp_stream_take_cache(stream, *cache);
+    take_cache(*cache, stream, capture, attached);
     gp_cache_unlock(*cache);
     return GPUPOOL_OK;
 }
 
-/* Frameworks read a graph's outputs on any stream, and free them on the one that captured it. So
- * where it is safe to ask, the memory returns behind all work in the context. */
-static bool mark_whole_context(gp_cache *cache) {
-    gp_fence **mark = &cache->marks[GP_MARK_WIDER];
-    if (!gp_gate_enter())
-        return false;
-    gpupool_status status = gp_fence_record_context(mark, cache->context);
-    if (status == GPUPOOL_ERROR_NOT_SUPPORTED)
-        status = gp_fence_record(mark, cache->context, NULL);
-    gp_gate_leave();
-    return status == GPUPOOL_OK;
-}
-
+/* Frameworks, which make their own graph pools, read a graph's outputs on any stream and free them
+ * on the one that captured it. So that memory returns behind all work in the context, as does any
+ * other where this takes no wait. */
 void gp_graph_leave_cache(gp_cache *cache) {
-    if (!gp_captures_are_announced() || mark_whole_context(cache))
-        gp_cache_disown(cache);
+    if (cache->graph->shared || gp_captures_are_announced())
+        gp_marks_cover_context(cache);
+    else
+        gp_marks_cover(cache, cache->attached);
+    gp_cache_disown(cache);
 }
 
 gpupool_status gp_api_graph_pool_alloc(gpupool_graph_pool *graph_pool, void **ptr, size_t size,

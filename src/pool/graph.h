@@ -13,12 +13,18 @@ struct gpupool_graph_pool {
     uint64_t id;
     bool shared;                   /* made by the user, and not for a single capture */
     atomic_size_t owners;          /* handles and graphs; its memory returns when there are none */
+    atomic_size_t graphs;          /* of those */
     atomic_size_t references;      /* to this record */
     _Atomic uint64_t last_capture; /* as gp_graph_join_capture numbers them */
 };
 
 static inline bool gp_graph_is_alive(const gpupool_graph_pool *graph) {
     return graph && graph->owners;
+}
+
+/* Whether a cache of this graph pool, which may be NULL, gives up its idle memory. */
+static inline bool gp_graph_lets_go(const gpupool_graph_pool *graph, gp_urgency urgency) {
+    return !graph || (urgency == GP_LAST_RESORT && !graph->graphs);
 }
 
 /* Adds an owner, for gpupool_graph_pool_release to remove. */
@@ -36,11 +42,11 @@ bool gp_graph_capture_is_over(const gpupool_graph_pool *graph, uint64_t capture)
 
 /* These need the heap's lock. */
 
-/* Finds or makes the pool's cache for a stream. */
+/* Finds or makes the pool's cache for a stream. `capture` is 0 outside one. */
 gpupool_status gp_graph_cache(gp_heap *heap, gpupool_graph_pool *graph, const gp_stream *stream,
-                              gp_cache **cache);
+                              uint64_t capture, gp_cache **cache);
 
-/* Disowns the locked cache of a pool that has no owner left, if that can be done safely now. */
+/* Disowns the locked cache of a pool that has no owner left. */
 void gp_graph_leave_cache(gp_cache *cache);
 
 #endif

@@ -9,6 +9,10 @@
 
 enum { RECORDS_PER_OPERATION = 6, SPARES_KEPT = 8, CACHE_LINE_PAIR = 128 };
 
+/* With no mark, a buffer's free cannot be told from the work that came after it. For one that is
+ * this share of the device, that could cost another stream a wait while the device has room. */
+enum { MARKED_SHARE = 100 };
+
 gp_heap *_Atomic gp_heaps;
 static pthread_mutex_t heaps_mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -62,6 +66,8 @@ static gpupool_status new_cache(gp_heap *heap, gp_cache **made) {
     cache->pool = heap->pool;
     cache->context = heap->context;
     cache->splits = gp_heap_splits(heap);
+    cache->marks.next = 1;
+    cache->mark_from = heap->pool->device_bytes / MARKED_SHARE;
     cache->unlisted = (1 << GP_METERS) - 1;
     cache->key = cache->stream_key = GP_NO_KEY;
     cache->lazy_key = cache->lazy_stream = GP_NO_KEY;
@@ -80,9 +86,8 @@ gpupool_status gp_heap_vacant_cache(gp_heap *heap, gp_cache **cache) {
             continue;
         gp_cache_lock(*cache);
         bool vacant = !(*cache)->held;
-        for (int mark = 0; vacant && mark < GP_MARKS; mark++)
-            gp_fence_drop(&(*cache)->marks[mark]);
-        (*cache)->unmarked &= !vacant;
+        if (vacant)
+            gp_marks_forget(*cache);
         gp_cache_unlock(*cache);
         if (vacant)
             return GPUPOOL_OK;
@@ -173,6 +178,8 @@ gp_usage gp_heap_usage(gp_heap *heap, size_t extra) {
         usage.held += cache->held;
         usage.used += gp_cache_used(cache);
         usage.requested += cache->meters[GP_METER_REQUESTED].used;
+        usage.loose += gp_cache_loose_bytes(cache);
+        usage.small_used += cache->small_used;
         usage.caches++;
         gp_cache_unlock(cache);
     }
@@ -206,34 +213,39 @@ void gp_heap_transfer(gp_cache *from, gp_range *range, gp_lane *to) {
     gp_hint_owner(range->address, 1, cache);
 }
 
-gp_range *gp_heap_move_idle(gp_cache *from, gp_range *range, size_t size, gp_lane *to) {
+gp_range *gp_heap_move_idle(gp_cache *from, gp_range *range, size_t size, gp_lane *to,
+                            uint64_t stamp) {
     gp_lane *lane = &from->lanes[range->lane];
     if (!from->splits) {
         gp_bins_remove(&lane->idle, range);
         gp_heap_transfer(from, range, to);
         gp_bins_reinsert(&to->idle, range);
+        range->block_stamp = stamp;
         return range;
     }
     range = gp_span_carve(lane, range, range->address, size, &from->heap->spares);
     gp_heap_transfer(from, range, to);
-    return gp_span_give(to, range, &from->heap->spares);
+    return gp_span_give(to, range, stamp, &from->heap->spares);
 }
 
 /* Empties a cache that has lost its owner into the commons, so that it can serve another. */
 static void drain_orphan(gp_cache *cache) {
     gp_heap *heap = cache->heap;
-    if (cache->held == gp_cache_used(cache) || !gp_cache_mark(cache) || !gp_cache_is_quiet(cache))
+    if (cache->held == gp_cache_used(cache) || !gp_marks_poll(cache))
         return;
     gp_cache_lock(heap->commons);
     for (int lane = 0; lane < GP_LANES; lane++)
         for (gp_range *range; (range = gp_bins_largest(&cache->lanes[lane].idle)) &&
                               gp_heap_reserve_records(heap, 1) == GPUPOOL_OK;)
-            gp_heap_move_idle(cache, range, range->size, &heap->commons->lanes[GP_LANE_LARGE]);
+            gp_heap_move_idle(cache, range, range->size, &heap->commons->lanes[GP_LANE_LARGE], 0);
     gp_cache_unlock(heap->commons);
 }
 
-void gp_heap_tidy(gp_heap *heap) {
-    gp_pending_retire(heap);
+void gp_heap_tidy(gp_heap *heap, bool thoroughly) {
+    if (thoroughly)
+        gp_pending_retire(heap);
+    else
+        gp_pending_retire_some(heap);
     GP_EACH_CACHE (cache, heap) {
         if (cache->owned && (!cache->graph || gp_graph_is_alive(cache->graph)))
             continue;

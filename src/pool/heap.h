@@ -19,6 +19,13 @@ typedef enum gp_heap_kind {
     GP_HEAP_HOST           /* the process's allocator, never cached */
 } gp_heap_kind;
 
+/* How far giving memory back may go. */
+typedef enum gp_urgency {
+    GP_UNASKED,    /* it must not wait for the program's work, or hold that up */
+    GP_MAY_WAIT,   /* the program's own call would have waited too */
+    GP_LAST_RESORT /* memory has run out, so graph pools with no graph give theirs as well */
+} gp_urgency;
+
 typedef struct gp_heap_key {
     gp_heap_kind kind;
     unsigned pinned_flags;
@@ -37,13 +44,16 @@ typedef struct gp_heap {
     struct gp_heap *next;
     atomic_uint releasing;       /* threads that are giving memory back, outside the lock */
     _Atomic uint64_t decayed_at; /* milliseconds */
+    atomic_size_t small_bytes;   /* of its small blocks, in any state */
 
     pthread_mutex_t mutex; /* guards the rest */
     gp_range spans;
     gp_range *spares;
     gp_range *doomed; /* memory to give back as soon as a wait is allowed */
     struct gp_hold *pending, **pending_end;
+    struct gp_hold **pending_cursor; /* where the next look past the front begins, or NULL */
     size_t pending_bytes, pending_buffers;
+    size_t deferred_bytes, deferred_peak; /* freed since the last wait, that only a wait can free */
     gp_cache *last_lender, *last_borrower;
     uint64_t misses;
     size_t peak_used, peak_requested; /* as seen at misses */
@@ -75,9 +85,10 @@ static inline void gp_heap_unlock(gp_heap *heap) {
     pthread_mutex_unlock(&heap->mutex);
 }
 
-/* These three take their own locks. */
+/* These four take their own locks. */
 gpupool_status gp_heap_get(gp_heap_key key, gp_heap **heap);
 gpupool_status gp_heap_thread_cache(gp_heap_key key, gp_cache **cache);
+bool gp_heaps_are_freeing(const gp_context *context);
 void gp_heaps_forget(gp_context *context);
 
 /* Around fork. */
@@ -96,7 +107,7 @@ void gp_heap_freeze(gp_heap *heap);
 void gp_heap_thaw(gp_heap *heap);
 
 typedef struct gp_usage {
-    size_t held, used, requested, caches;
+    size_t held, used, requested, loose, small_used, caches;
 } gp_usage;
 
 /* Also raises the heap's peaks, as if `extra` more bytes were in use. */
@@ -109,11 +120,13 @@ gpupool_status gp_heap_reserve_records(gp_heap *heap, size_t operations);
  * it is a block. */
 void gp_heap_transfer(gp_cache *from, gp_range *range, gp_lane *to);
 
-/* Moves the first `size` bytes of an idle range, and returns the idle range that then holds them.
- */
-gp_range *gp_heap_move_idle(gp_cache *from, gp_range *range, size_t size, gp_lane *to);
+/* Moves the first `size` bytes of an idle range, which get this stamp, and returns the idle range
+ * that then holds them. */
+gp_range *gp_heap_move_idle(gp_cache *from, gp_range *range, size_t size, gp_lane *to,
+                            uint64_t stamp);
 
-/* Takes in what finished work and vanished graphs have let go of. */
-void gp_heap_tidy(gp_heap *heap);
+/* Takes in what finished work and vanished graphs have let go of: all, or what a few looks at the
+ * pending buffers find. */
+void gp_heap_tidy(gp_heap *heap, bool thoroughly);
 
 #endif

@@ -20,6 +20,13 @@ int gp_api_hook_free_async(CUdeviceptr ptr, CUstream stream,
                                   : gp_free_on_stream(&buffer, gp_stream_handle(stream)));
 }
 
+int gp_api_hook_device_of_stream(CUstream handle) {
+    gp_stream stream = {.handle = handle};
+    bool found = gp_runtime_device_count() && !gp_runtime_forked() &&
+                 gp_stream_find_context(&stream) == GPUPOOL_OK;
+    return found ? stream.context->device : GP_HOOK_HOST;
+}
+
 void gp_api_hook_never_reuse(CUdeviceptr address) {
     gp_buffer buffer;
     CUdeviceptr base;
@@ -86,6 +93,9 @@ static size_t releasable_bytes(const gpupool_pool *pool) {
             gp_cache_unlock(cache);
         }
     }
+    GP_EACH_CONTEXT (context)
+        if (context->device == pool->device && context->anchor >= GP_CHUNK)
+            complete = complete && GP_PUSH(survey, context->anchor / GP_CHUNK * 2 + 1);
     bytes += complete ? idle_chunk_bytes(&survey) : 0;
     free(survey.items);
     return bytes;

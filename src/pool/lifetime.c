@@ -1,5 +1,7 @@
 #include "pool/lifetime.h"
 
+#include "pool/runtime.h"
+
 gpupool_status gp_primary_retain_if_active(int device, CUcontext *handle) {
     unsigned flags;
     int active;
@@ -9,21 +11,19 @@ gpupool_status gp_primary_retain_if_active(int device, CUcontext *handle) {
                   : GPUPOOL_OK;
 }
 
+/* This form of the query gives 0, and no error, for memory that is gone. */
 static CUresult get_buffer_id(uintptr_t address, unsigned long long *id) {
-    return gp_cu.pointer_get_attribute(id, CU_POINTER_ATTRIBUTE_BUFFER_ID, address);
-}
-
-/* These two are about the current context. */
-static bool is_green(void) {
-    void *green = NULL;
-    return gp_cu.stream_get_green_ctx && gp_cu.stream_get_green_ctx(NULL, &green) == CUDA_SUCCESS &&
-           green;
+    *id = 0;
+    return gp_cu.pointer_get_attributes(1, &(CUpointer_attribute){CU_POINTER_ATTRIBUTE_BUFFER_ID},
+                                        (void *[]){id}, address);
 }
 
 static CUresult make_witness(gp_context *context) {
     void *witness = NULL;
     unsigned long long id = 0;
-    CUresult result = gp_cu.mem_host_alloc(&witness, 1, CU_MEMHOSTALLOC_PORTABLE);
+    CUstreamCaptureMode mode = gp_capture_mode_relax();
+    CUresult result = gp_cu.mem_host_alloc(&witness, 1, 0);
+    gp_capture_mode_restore(mode);
     if (result == CUDA_SUCCESS)
         result = get_buffer_id((uintptr_t)witness, &id);
     context->witness_id = id;
@@ -33,37 +33,36 @@ static CUresult make_witness(gp_context *context) {
 
 gpupool_status gp_lifetime_watch(gp_context *context) {
     CUcontext primary;
-    gp_visit visit;
     context->witness = 0;
-    context->green = false;
     GP_TRY(gp_primary_retain_if_active(context->device, &primary));
     if (primary)
         gp_cu.primary_release(context->device);
-    if (context->handle == primary)
+    context->primary = context->handle == primary;
+    if (context->primary || gp_runtime_preloaded())
         return GPUPOOL_OK;
-    GP_TRY(gp_context_enter(context, &visit));
-    CUstreamCaptureMode mode = gp_capture_mode_relax();
-    context->green = is_green();
-    CUresult result = context->green ? CUDA_SUCCESS : make_witness(context);
-    gp_capture_mode_restore(mode);
-    gp_context_leave(visit);
-    return gp_check(result, "watch a context");
+    return gp_check(make_witness(context), "watch a context");
 }
 
-static bool witness_is_gone(const gp_context *context) {
-    unsigned long long id;
-    CUresult result = get_buffer_id(context->witness, &id);
-    return result == CUDA_SUCCESS ? id != context->witness_id : result == CUDA_ERROR_INVALID_VALUE;
-}
-
-bool gp_lifetime_is_over(const gp_context *context) {
-    uint64_t known = context->id, id;
-    if (!known)
+static bool primary_is_over(const gp_context *context, uint64_t known) {
+    unsigned flags;
+    int active;
+    uint64_t id;
+    if (gp_cu.primary_get_state(context->device, &flags, &active) != CUDA_SUCCESS)
         return false;
-    if (context->witness)
-        return witness_is_gone(context);
-    CUresult result = gp_context_get_id(context->handle, &id);
+    CUresult result =
+        active ? gp_context_get_id(context->handle, &id) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
     if (result == CUDA_SUCCESS)
         return id != known;
     return result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_INVALID_CONTEXT;
+}
+
+bool gp_lifetime_is_over(const gp_context *context) {
+    uint64_t known = context->id;
+    unsigned long long id;
+    if (!known)
+        return false;
+    if (context->primary)
+        return primary_is_over(context, known);
+    return context->witness && get_buffer_id(context->witness, &id) == CUDA_SUCCESS &&
+           id != context->witness_id;
 }

@@ -1,9 +1,9 @@
 /* Telling that a context has died.
  *
- * A primary context's handle outlives it, so the driver can be asked for its id. The handle of one
- * that the program created must not be passed to the driver once it is destroyed. So that kind gets
- * a witness: a byte of pinned memory, which dies with it and is safe to ask about. A green
- * context owns no memory, so there the driver is asked for its id all the same. */
+ * The handle of a context that has been destroyed, or released for the last time, must not be
+ * passed to the driver. A primary one's device says whether it is active. One that the program
+ * created gets a witness: a byte of pinned memory, which dies with it and is safe to ask about. The
+ * preload needs none, as it sees the destruction. */
 #ifndef GP_POOL_LIFETIME_H
 #define GP_POOL_LIFETIME_H
 
@@ -17,7 +17,7 @@ static inline CUresult gp_context_get_id(CUcontext handle, uint64_t *id) {
     return result;
 }
 
-/* For a record that has its handle and device, and is about to get its id. */
+/* For the current context's record, which has its handle and device, and is about to get its id. */
 gpupool_status gp_lifetime_watch(gp_context *context);
 
 bool gp_lifetime_is_over(const gp_context *context);

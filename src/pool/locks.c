@@ -4,6 +4,7 @@
 #include "pool/pending.h"
 #include "pool/runtime.h"
 #include "pool/stream.h"
+#include "pool/thread.h"
 
 gpupool_status gp_api_lock(void *ptr) {
     gp_buffer buffer;
@@ -78,27 +79,27 @@ static bool needs_hold(const gp_buffer *buffer, const gp_stream *stream) {
     const gp_range *range = buffer->range;
     for (const gp_hold *hold = range->flags & GP_HELD ? range->holds : NULL; hold;
          hold = hold->next)
-        if (hold->declared && hold->stream == stream->handle && hold->context == stream->context)
+        if (hold->declared && hold->stream == stream->handle &&
+            hold->work.context == stream->context && hold->work.context_id == stream->context->id &&
+            (!hold->thread || hold->thread == gp_this_thread))
             return false;
     return buffer->cache->heap->kind != GP_HEAP_HOST;
 }
 
 gpupool_status gp_api_record_stream(void *ptr, gpupool_stream handle) {
-    /* The free may come from another thread, which cannot name this one's default stream. But the
-     * legacy stream waits for it. */
-    gp_stream stream = {.handle = gp_stream_is_default(handle) ? NULL : handle};
+    gp_stream stream = {.handle = gp_stream_handle(handle)};
     gp_buffer buffer;
     GP_TRY(gp_runtime_start());
-    GP_TRY(stream.handle ? gp_stream_find_context(&stream)
-                         : gp_context_current(0, &stream.context));
+    if (gp_stream_is_default(handle))
+        GP_TRY(gp_context_current(0, &stream.context));
+    GP_TRY(gp_stream_find_context(&stream));
+    if (stream.green_id)
+        stream.handle = GP_UNREACHABLE_STREAM;
     GP_TRY(gp_buffer_find_live(ptr, false, &buffer));
     bool needed = needs_hold(&buffer, &stream);
     gp_hold *hold = needed ? gp_hold_add(buffer.range) : NULL;
-    if (hold) {
-        gp_hold_for_context(hold, stream.context);
-        hold->stream = stream.handle;
-        hold->declared = true;
-    }
+    if (hold)
+        gp_hold_declare(hold, stream.context, stream.handle);
     gp_cache_unlock(buffer.cache);
     return hold || !needed ? GPUPOOL_OK : gp_fail_host_memory();
 }

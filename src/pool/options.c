@@ -4,6 +4,7 @@
 #include "core/size.h"
 #include "diag/observers.h"
 #include "pool/error.h"
+#include "pool/gate.h"
 #include "pool/option_values.h"
 #include "pool/routes.h"
 #include "pool/runtime.h"
@@ -34,10 +35,10 @@ static const struct {
     [GP_OPTION_LEAKS] = {"leaks", &gp_form_switch, false},
     [GP_OPTION_STATS] = {"stats", &gp_form_switch, false},
     [GP_OPTION_PUBLISH] = {"publish", &gp_form_switch, true},
+    [GP_OPTION_CAPTURES] = {"captures", &gp_form_captures, false},
 };
 
 _Atomic uint64_t gp_option_values[GP_OPTION_COUNT];
-atomic_uint gp_detours = GP_DETOUR_OPTIONS;
 
 static pthread_mutex_t options_mutex = PTHREAD_MUTEX_INITIALIZER;
 static char record_path[PATH_MAX];
@@ -141,6 +142,10 @@ static gpupool_status commit(const draft *changes) {
         gp_detours |= GP_DETOUR_OPTIONS;
     else
         gp_detours &= ~GP_DETOUR_OPTIONS;
+    if (!values[GP_OPTION_CAPTURES] && !gp_runtime_preloaded())
+        gp_detours |= GP_DETOUR_UNANNOUNCED;
+    if (values[GP_OPTION_CAPTURES] || gp_runtime_preloaded()) /* it may just have woken */
+        gp_detours &= ~GP_DETOUR_UNANNOUNCED;
     return GPUPOOL_OK;
 }
 

@@ -18,6 +18,7 @@ typedef enum gp_option_id {
     GP_OPTION_LEAKS,
     GP_OPTION_STATS,
     GP_OPTION_PUBLISH,
+    GP_OPTION_CAPTURES, /* whether they are all announced; ask gp_captures_are_announced */
     GP_OPTION_COUNT
 } gp_option_id;
 
@@ -39,13 +40,5 @@ gpupool_status gp_options_load(void);
 /* Around fork. */
 void gp_options_lock(void);
 void gp_options_unlock(void);
-
-/* Nonzero while an allocation needs more than a plain cache hit. */
-extern GP_HIDDEN atomic_uint gp_detours;
-enum {
-    GP_DETOUR_OPTIONS = 1,
-    GP_DETOUR_FORKED = 2,
-    GP_DETOUR_GATE = 4 /* added once by each that has closed the gate */
-};
 
 #endif

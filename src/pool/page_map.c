@@ -42,9 +42,7 @@ gpupool_status gp_page_map_reserve(gp_heap *heap, size_t size, gp_range **hole) 
     CUdeviceptr address;
     CUresult result;
     /* ulimit -v counts reserved addresses. */
-    while ((result = gp_cu.address_reserve(&address, size, map->granule, 0, 0)) ==
-               CUDA_ERROR_OUT_OF_MEMORY &&
-           size > least)
+    while ((result = gp_cu.address_reserve(&address, size, map->granule, 0, 0)) && size > least)
         size = gp_max(gp_round_up(size / 8, map->granule), least);
     GP_TRY(counted(heap, result, "reserve addresses"));
     *hole = gp_spans_add_hole(&heap->spans, address, size, &heap->spares);
@@ -73,7 +71,7 @@ static bool overlaps(const gp_page_map *map, size_t index, gp_extent extent) {
 uintptr_t gp_page_map_obstacle(gp_page_map *map, gp_extent extent) {
     for (size_t i = gp_page_map_index(map, extent.address); overlaps(map, i, extent); i++) {
         const gp_mapping *alias = &map->mappings.items[i];
-        if (!gp_fences_are_done(&alias->departure->fences))
+        if (!gp_afters_are_done(&alias->departure->work))
             return alias->address + alias->size;
     }
     return 0;
@@ -89,7 +87,7 @@ gp_departure *gp_departure_new(void) {
 void gp_departure_drop(gp_departure *departure) {
     if (!departure || --departure->owners)
         return;
-    gp_fences_clear(&departure->fences);
+    gp_afters_clear(&departure->work);
     free(departure);
 }
 
@@ -108,11 +106,24 @@ static void retire_if_unmapped(gp_page_map *map, gp_page *page) {
     map->unmapped = page;
 }
 
+static gpupool_status charge(gpupool_pool *pool, size_t bytes) {
+    GP_TRY(gp_pool_charge(pool, bytes));
+    gpupool_status status = gp_pool_charge_device(pool, bytes);
+    if (status != GPUPOOL_OK)
+        gp_pool_refund(pool, bytes);
+    return status;
+}
+
+static void refund(gpupool_pool *pool, size_t bytes) {
+    gp_pool_refund_device(pool, bytes);
+    gp_pool_refund(pool, bytes);
+}
+
 static gpupool_status release_unmapped(gp_heap *heap) {
     for (gp_page *page; (page = heap->pages->unmapped); free(page)) {
         GP_TRY(counted(heap, gp_cu.mem_release(page->handle), "release a page"));
         heap->pages->unmapped = page->next_unmapped;
-        gp_pool_refund(heap->pool, page->size);
+        refund(heap->pool, page->size);
     }
     return GPUPOOL_OK;
 }
@@ -126,7 +137,7 @@ static gpupool_status unmap_aliases(gp_heap *heap, size_t first, size_t end, siz
     for (size_t i = first; i < end; i++) {
         gp_mapping alias = mappings[i];
         if (status != GPUPOOL_OK || map->aliases <= keep || !alias.departure ||
-            !gp_fences_are_done(&alias.departure->fences) ||
+            !gp_afters_are_done(&alias.departure->work) ||
             (status = counted(heap, gp_cu.mem_unmap(alias.address, alias.size), "unmap a page"))) {
             mappings[kept++] = alias;
             continue;
@@ -165,9 +176,11 @@ gpupool_status gp_page_map_create(gp_heap *heap, gp_layout *layout, size_t size)
     if (!page)
         return gp_fail_host_memory();
     *page = (gp_page){.size = size};
-    gpupool_status status =
-        counted(heap, gp_cu.mem_create(&page->handle, size, &map->properties, 0),
-                "get memory from the driver");
+    gpupool_status status = charge(heap->pool, size);
+    if (status == GPUPOOL_OK &&
+        (status = counted(heap, gp_cu.mem_create(&page->handle, size, &map->properties, 0),
+                          "get memory from the driver")))
+        refund(heap->pool, size);
     if (status != GPUPOOL_OK) {
         free(page);
         return status;
@@ -226,6 +239,7 @@ gpupool_status gp_page_map_place(gp_heap *heap, const gp_layout *layout) {
         status = gp_pages_grant_access(heap, extent);
     if (status != GPUPOOL_OK)
         gp_page_map_depart(map, extent, if_failed);
+    map->proven |= status == GPUPOOL_OK;
     gp_departure_drop(if_failed);
     return status;
 }

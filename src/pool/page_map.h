@@ -17,7 +17,7 @@ typedef struct gp_page {
 /* The work that may still use the aliases left by one move or collection. */
 typedef struct gp_departure {
     size_t owners;
-    gp_fences fences;
+    gp_afters work;
 } gp_departure;
 
 typedef struct gp_mapping {
@@ -37,6 +37,7 @@ typedef struct gp_page_map {
     size_t aliases, granule, largest_page;
     gp_page *unmapped; /* pages that are still to be released */
     CUmemAllocationProp properties;
+    bool proven; /* pages with those properties have been mapped */
     gp_bins holes;
 } gp_page_map;
 
@@ -59,7 +60,7 @@ typedef struct gp_layout {
     size_t size;
 } gp_layout;
 
-/* Adds to the layout a new page, which the caller has charged to the pool. */
+/* Adds a new page to the layout, and charges it to the pool. */
 gpupool_status gp_page_map_create(gp_heap *heap, gp_layout *layout, size_t size);
 
 /* Maps the layout, as the new homes of its pages. */

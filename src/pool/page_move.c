@@ -5,6 +5,7 @@
 
 #include "pool/routes.h"
 #include "pool/runs.h"
+#include "pool/source.h"
 #include <stdlib.h>
 
 /* The driver's cost is per page, whatever its size, while the idle part of a page in use is waste.
@@ -21,8 +22,9 @@ typedef struct move {
     gp_heap *heap;
     gp_lane *lane; /* that gets the result */
     size_t size;
+    size_t device_free;
     size_t page_size; /* for new pages */
-    bool may_grow;    /* even though pages are idle */
+    uint64_t stamp;   /* of the result */
 
     gp_run anchor;   /* idle memory that stays where it is, and begins the result */
     gp_range *hole;  /* where the rest goes, or NULL if the anchor is enough */
@@ -101,7 +103,7 @@ static gpupool_status choose_sources(move *plan) {
 }
 
 static gpupool_status choose(move *plan, size_t held) {
-    gp_runs_begin(plan->heap, plan->request);
+    gp_runs_begin(plan->heap, plan->request, GP_UNASKED);
     GP_TRY(gp_runs_list(plan->heap, plan->request->tight ? 0 : GP_SMALL_MAX, plan->size,
                         &plan->sources));
     for (size_t i = 0; i < plan->sources.count; i++) {
@@ -123,29 +125,43 @@ static gpupool_status choose(move *plan, size_t held) {
     return choose_sources(plan);
 }
 
-/* Puts the requesting stream behind the work of every cache that gives up memory. */
+/* Refuses what cannot fit before anything is taken, or any stream is made to wait. */
+static gpupool_status check_room(const move *plan) {
+    gpupool_pool *pool = plan->heap->pool;
+    size_t bytes = plan->hole ? gp_round_up(missing(plan), plan->heap->pages->granule) : 0;
+    if (bytes > gp_pool_room(pool))
+        return gp_fail(GPUPOOL_ERROR_OUT_OF_MEMORY,
+                       "%zu more bytes would pass the limit, which has room for %zu", bytes,
+                       gp_pool_room(pool));
+    if (!gp_device_can_give(pool, bytes, plan->device_free))
+        return gp_fail_driver(CUDA_ERROR_OUT_OF_MEMORY, "get memory from the driver");
+    return GPUPOOL_OK;
+}
+
+/* Puts the requesting stream behind any other that has not finished with what it lends. */
 static gpupool_status order(move *plan) {
     gp_request *request = plan->request;
     bool waited = false;
     if (plan->anchor.extent.size)
-        gp_run_involve(&plan->anchor, GP_ROLE_LENDS);
+        gp_run_involve(&plan->anchor);
     for (size_t i = 0; i < plan->sources.count; i++)
-        gp_run_involve(&plan->sources.items[i], GP_ROLE_LOSES_PAGES);
-    GP_TRY(gp_runs_departure(plan->heap, &plan->departure));
+        gp_run_involve(&plan->sources.items[i]);
+    if (plan->sources.count)
+        GP_TRY(gp_runs_departure(plan->heap, request->cache, &plan->departure));
     GP_EACH_CACHE (cache, plan->heap) {
-        if (cache->role < GP_ROLE_LENDS || cache == request->cache || request->capturing)
+        if (cache == request->cache || cache->lent_through <= cache->marks.finished)
             continue;
-        if (!gp_cache_mark(cache))
-            return GPUPOOL_ERROR_DRIVER;
-        GP_TRY(gp_cache_order_behind(cache, request->stream));
+        GP_TRY(gp_after_order(gp_marks_work(cache, cache->lent_through), request->stream));
         waited = true;
     }
-    return waited ? gp_cache_note_work(request->cache) : GPUPOOL_OK;
+    plan->stamp = waited ? gp_marks_note(request->cache, 0) : request->cache->lent_through;
+    return GPUPOOL_OK;
 }
 
 static gpupool_status prepare(move *plan, size_t held) {
     GP_TRY(gp_heap_reserve_records(plan->heap, 1));
     GP_TRY(choose(plan, held));
+    GP_TRY(check_room(plan));
     GP_TRY(gp_heap_reserve_records(plan->heap, plan->sources.count + 2));
     GP_TRY(order(plan));
     plan->anchor.first = plan->anchor.extent.size ? gp_run_gather(&plan->anchor, plan->lane) : NULL;
@@ -155,19 +171,9 @@ static gpupool_status prepare(move *plan, size_t held) {
 }
 
 static gpupool_status create_pages(move *plan) {
-    gp_heap *heap = plan->heap;
-    size_t left = gp_round_up(missing(plan), heap->pages->granule);
-    if (!left)
-        return GPUPOOL_OK;
-    GP_TRY(gp_pool_charge(heap->pool, left));
-    gpupool_status status = GPUPOOL_OK;
-    while (left && status == GPUPOOL_OK) {
-        size_t size = gp_min(left, plan->page_size);
-        if ((status = gp_page_map_create(heap, &plan->layout, size)) == GPUPOOL_OK)
-            left -= size;
-    }
-    gp_pool_refund(heap->pool, left);
-    return status;
+    for (size_t left; (left = gp_round_up(missing(plan), plan->heap->pages->granule));)
+        GP_TRY(gp_page_map_create(plan->heap, &plan->layout, gp_min(left, plan->page_size)));
+    return GPUPOOL_OK;
 }
 
 static void finish(move *plan, bool mapped) {
@@ -182,12 +188,12 @@ static void finish(move *plan, bool mapped) {
         if (mapped)
             gp_run_vacate(plan->sources.items[i].first, plan->lane, plan->departure);
         else
-            gp_span_give(plan->lane, plan->sources.items[i].first, &heap->spares);
+            gp_span_give(plan->lane, plan->sources.items[i].first, plan->stamp, &heap->spares);
     }
     if (plan->anchor.first)
-        gp_span_give(plan->lane, plan->anchor.first, &heap->spares);
+        gp_span_give(plan->lane, plan->anchor.first, plan->stamp, &heap->spares);
     if (added)
-        gp_span_give(plan->lane, added, &heap->spares);
+        gp_span_give(plan->lane, added, plan->stamp, &heap->spares);
 }
 
 static gpupool_status carry_out(move *plan) {
@@ -212,11 +218,10 @@ static gpupool_status carry_out(move *plan) {
     return GPUPOOL_OK;
 }
 
-static size_t choose_page_size(const gp_request *request) {
+static size_t choose_page_size(const gp_request *request, size_t device_free) {
     const gp_heap *heap = request->cache->heap;
-    size_t granule = heap->pages->granule, device_free, device_total;
-    if (request->tight || request->size <= granule ||
-        gp_cu.mem_get_info(&device_free, &device_total) != CUDA_SUCCESS)
+    size_t granule = heap->pages->granule;
+    if (request->tight || request->size <= granule)
         return granule;
     size_t room = gp_excess(gp_min(device_free, gp_pool_room(heap->pool)), request->size);
     size_t size = gp_min(gp_max(heap->peak_used / PAGES_PER_PEAK, PAGE_LEAST), PAGE_MOST);
@@ -229,11 +234,14 @@ gpupool_status gp_pages_assemble(gp_request *request, size_t size) {
     size_t earlier_peak = heap->peak_used, held = gp_heap_usage(heap, request->size).held;
     /* A graph keeps all that it is given, so it borrows just its part from the commons. */
     gp_cache *receiver = request->capturing ? heap->commons : request->cache;
+    /* A single page fails as quickly as the question. */
+    size_t device_free = size > heap->pages->granule ? gp_device_free_bytes(NULL) : SIZE_MAX;
     move plan = {.request = request,
                  .heap = heap,
                  .lane = &receiver->lanes[GP_LANE_LARGE],
                  .size = size,
-                 .page_size = choose_page_size(request)};
+                 .device_free = device_free,
+                 .page_size = choose_page_size(request, device_free)};
     gp_heap_freeze(heap);
     gpupool_status status = prepare(&plan, held);
     gp_heap_thaw(heap);

@@ -2,11 +2,11 @@
 
 #include "pool/attach.h"
 #include "pool/borrow.h"
-#include "pool/gate.h"
+#include "pool/context_wait.h"
+#include "pool/graph.h"
 #include "pool/page_move.h"
 #include "pool/pending.h"
 #include "pool/runs.h"
-#include "pool/wait.h"
 #include <stdlib.h>
 
 /* Small buffers come from chunks, which a stream takes as it would a large buffer. */
@@ -42,12 +42,25 @@ static gpupool_status reuse(gp_request *request) {
     return request->address ? GPUPOOL_OK : gp_pending_borrow(request, SIZE_MAX);
 }
 
+/* WSL says that it has pages for RDMA, and then cannot map them. */
+static gpupool_status assemble(gp_request *request) {
+    gpupool_status status = gp_pages_assemble(request, piece_size(request));
+    gp_page_map *map = request->cache->heap->pages;
+    if (status != GPUPOOL_ERROR_DRIVER || !map || map->proven ||
+        !map->properties.allocFlags.gpuDirectRDMACapable)
+        return status;
+    map->properties.allocFlags.gpuDirectRDMACapable = 0;
+    status = gp_pages_assemble(request, piece_size(request));
+    map->properties.allocFlags.gpuDirectRDMACapable = status != GPUPOOL_OK;
+    return status;
+}
+
 static gpupool_status serve(gp_request *request) {
-    gp_heap_tidy(request->cache->heap);
+    gp_heap_tidy(request->cache->heap, request->tight);
     GP_TRY(reuse(request));
     while (!request->address) { /* again only if another thread on this stream got there first */
         CUstreamCaptureMode mode = gp_capture_mode_relax();
-        gpupool_status status = gp_pages_assemble(request, piece_size(request));
+        gpupool_status status = assemble(request);
         gp_capture_mode_restore(mode);
         GP_TRY(status);
         GP_TRY(borrow_piece(request));
@@ -58,7 +71,8 @@ static gpupool_status serve(gp_request *request) {
 gpupool_status gp_pages_miss(gp_request *request) {
     gp_heap *heap = request->cache->heap;
     gp_visit visit;
-    GP_TRY(gp_context_enter(request->cache->context, &visit));
+    bool is_current = gp_stream_is_default(request->stream); /* and may be a green one */
+    GP_TRY(gp_context_enter(is_current ? NULL : request->cache->context, &visit));
     gp_heap_lock(heap);
     gpupool_status status = serve(request);
     gp_heap_unlock(heap);
@@ -66,17 +80,24 @@ gpupool_status gp_pages_miss(gp_request *request) {
     return status;
 }
 
-/* With the heap frozen: leaves every idle page with aliases only. */
-static gpupool_status vacate_idle_pages(gp_heap *heap, gp_runs *runs, gp_departure **departure) {
+/* With the heap frozen: leaves every idle page that may go with aliases only. */
+static gpupool_status vacate_idle_pages(gp_heap *heap, gp_urgency urgency, gp_runs *runs,
+                                        gp_departure **departure) {
     gp_lane *lane = &heap->commons->lanes[GP_LANE_LARGE];
-    gp_runs_begin(heap, NULL);
+    GP_EACH_CACHE (cache, heap) /* its graphs' outputs may have been read on any stream */
+        if (cache->graph && gp_graph_lets_go(cache->graph, urgency))
+            gp_marks_cover_context(cache);
+    gp_runs_begin(heap, NULL, urgency);
     GP_TRY(gp_runs_list(heap, 0, SIZE_MAX, runs));
     for (size_t i = 0; i < runs->count; i++) {
         gp_run *run = &runs->items[i];
         run->extent = gp_run_whole_pages(heap->pages, run, SIZE_MAX);
-        gp_run_involve(run, GP_ROLE_LOSES_PAGES);
+        gp_run_involve(run);
     }
-    GP_TRY(gp_runs_departure(heap, departure));
+    GP_EACH_CACHE (cache, heap) /* what is less than a page can then be borrowed */
+        if (urgency == GP_LAST_RESORT && cache->may_lend)
+            cache->lent_through = cache->marks.latest;
+    GP_TRY(gp_runs_departure(heap, NULL, departure));
     for (size_t i = 0; i < runs->count; i++) {
         GP_TRY(gp_heap_reserve_records(heap, 1));
         gp_run_vacate(gp_run_gather(&runs->items[i], lane), lane, *departure);
@@ -84,46 +105,45 @@ static gpupool_status vacate_idle_pages(gp_heap *heap, gp_runs *runs, gp_departu
     return GPUPOOL_OK;
 }
 
-static gpupool_status begin_collection(gp_heap *heap, gp_fences *fences) {
+static gpupool_status begin_collection(gp_heap *heap, gp_urgency urgency, gp_afters *work) {
     gp_runs runs = {0};
     gp_departure *departure = NULL;
-    gp_heap_tidy(heap);
+    gp_heap_tidy(heap, true);
     gp_heap_freeze(heap);
-    gpupool_status status = vacate_idle_pages(heap, &runs, &departure);
+    gpupool_status status = vacate_idle_pages(heap, urgency, &runs, &departure);
     gp_heap_thaw(heap);
+    if (status == GPUPOOL_OK)
+        status = gp_afters_add_all(work, &departure->work);
     gp_departure_drop(departure);
     free(runs.items);
     GP_TRY(status);
     for (size_t i = 0; i < heap->pages->mappings.count; i++)
         if ((departure = heap->pages->mappings.items[i].departure))
-            GP_TRY(gp_fences_add_all(fences, &departure->fences));
+            GP_TRY(gp_afters_add_all(work, &departure->work));
     return GPUPOOL_OK;
 }
 
-/* Frameworks empty their caches with cudaFree, and their users' code may lean on its wait. */
-static gpupool_status wait_like_the_driver(int device) {
-    gpupool_status status = GPUPOOL_OK;
-    if (!gp_captures_are_announced() || !gp_gate_enter())
-        return GPUPOOL_OK;
+/* Frameworks, which attach the legacy stream, empty their caches with cudaFree, and their users'
+ * code may lean on its wait. */
+static gpupool_status wait_like_a_framework(int device) {
     GP_EACH_CONTEXT (context)
-        if (status == GPUPOOL_OK && context->id && context->device == device)
-            status = gp_wait_for_context(context);
-    gp_gate_leave();
-    return status == GPUPOOL_ERROR_BUSY ? GPUPOOL_OK : status;
+        if (context->legacy_attachments && context->device == device)
+            GP_TRY(gp_context_wait(context));
+    return GPUPOOL_OK;
 }
 
-gpupool_status gp_pages_collect(gp_heap *heap) {
-    gp_fences fences = {0};
+gpupool_status gp_pages_collect(gp_heap *heap, gp_urgency urgency) {
+    gp_afters work = {0};
     gp_heap_lock(heap);
     bool opened = heap->pages;
-    gpupool_status status = opened ? begin_collection(heap, &fences) : GPUPOOL_OK;
+    gpupool_status status = opened ? begin_collection(heap, urgency, &work) : GPUPOOL_OK;
     bool unmapping = opened && heap->pages->aliases;
     gp_heap_unlock(heap);
-    if (status == GPUPOOL_OK && unmapping)
-        status = wait_like_the_driver(heap->pool->device);
-    if (status == GPUPOOL_OK)
-        status = gp_fences_wait(&fences);
-    gp_fences_clear(&fences);
+    if (status == GPUPOOL_OK && urgency != GP_UNASKED && unmapping)
+        status = wait_like_a_framework(heap->pool->device);
+    if (status == GPUPOOL_OK && urgency != GP_UNASKED)
+        status = gp_afters_wait(&work);
+    gp_afters_clear(&work);
     if (status != GPUPOOL_OK || !opened)
         return status;
 

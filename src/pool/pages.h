@@ -4,7 +4,7 @@
 
 #include "pool/heap.h"
 
-/* Gives back every idle page, waiting for the work that may use it. Hold no lock. */
-gpupool_status gp_pages_collect(gp_heap *heap);
+/* Gives back the idle pages, waiting if it may for the work that uses them. Hold no lock. */
+gpupool_status gp_pages_collect(gp_heap *heap, gp_urgency urgency);
 
 #endif

@@ -49,20 +49,36 @@ static gpupool_status open_pages(int device, int peer) {
     return status;
 }
 
+/* Retains it only if that is needed to make it. */
+static gpupool_status primary_of(int device, gp_context **context) {
+    GP_TRY(gp_context_primary_if_active(device, context));
+    return *context ? GPUPOOL_OK : gp_context_primary(device, context);
+}
+
 /* Blocks belong to a context, so here access is between the primary ones. */
 static gpupool_status open_blocks(int device, int peer) {
     gp_context *owner, *user;
     gp_visit visit;
-    GP_TRY(gp_context_primary(device, &owner));
-    GP_TRY(gp_context_primary(peer, &user));
+    gp_contexts_sweep();
+    GP_TRY(primary_of(device, &owner));
+    GP_TRY(primary_of(peer, &user));
     GP_TRY(gp_context_enter(user, &visit));
     CUresult result = gp_cu.ctx_enable_peer_access(owner->handle, 0);
     if (result == CUDA_SUCCESS)
-        gp_api_hook_peer_access(owner->handle, true);
+        gp_context_note_peer(owner->handle, true, &device, &peer);
     gp_context_leave(visit);
     return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED
                ? GPUPOOL_OK
                : gp_check(result, "enable peer access");
+}
+
+/* Pages stay open once access is disabled: other contexts of the two devices may still have it. */
+void gp_api_hook_peer_access(CUcontext owner, bool enabled) {
+    int device, peer;
+    gpupool_pool *peers_pool;
+    if (gp_context_note_peer(owner, enabled, &device, &peer) && enabled && device != peer &&
+        gp_api_device_pool(&peers_pool, peer) == GPUPOOL_OK && peers_pool->has_vmm)
+        open_pages(device, peer);
 }
 
 gpupool_status gp_api_enable_peer_access(int device, int peer) {

@@ -1,11 +1,11 @@
 #include "pool/pending.h"
 
-#include "pool/attach.h"
 #include "pool/borrow.h"
-#include "pool/gate.h"
 #include "pool/graph.h"
-#include "pool/wait.h"
+#include "pool/thread.h"
 #include <stdlib.h>
+
+enum { LOOKS_PER_MISS = 16 };
 
 gp_hold *gp_hold_add(gp_range *range) {
     gp_hold *hold = calloc(1, sizeof *hold);
@@ -17,10 +17,11 @@ gp_hold *gp_hold_add(gp_range *range) {
     return hold;
 }
 
-void gp_hold_for_context(gp_hold *hold, gp_context *context) {
-    hold->context = context;
-    hold->context_id = context ? context->id : 0;
-    hold->waits_before = context ? context->waits_begun : 0;
+void gp_hold_declare(gp_hold *hold, gp_context *context, CUstream stream) {
+    hold->declared = true;
+    hold->stream = stream;
+    hold->thread = stream == CU_STREAM_PER_THREAD ? gp_thread_self() : NULL;
+    hold->work = (gp_after){.context = context, .context_id = context->id};
 }
 
 void gp_holds_drop(gp_range *range) {
@@ -28,40 +29,30 @@ void gp_holds_drop(gp_range *range) {
         range->holds = hold->next;
         if (hold->graph)
             gp_graph_drop(hold->graph);
-        gp_fence_drop(&hold->fence);
+        gp_after_drop(&hold->work);
         free(hold);
     }
 }
 
-static bool fence_context(gp_hold *hold) {
-    if (!(hold->captures_announced || gp_captures_are_announced()) || !gp_gate_enter())
+static bool graph_has_let_go(gp_hold *hold) {
+    if (gp_graph_is_alive(hold->graph) &&
+        !(hold->capture && gp_graph_capture_is_over(hold->graph, hold->capture)))
         return false;
-    bool fenced = gp_fence_record_context(&hold->fence, hold->context) == GPUPOOL_OK;
-    gp_gate_leave();
-    return fenced;
-}
-
-/* Meets what parts it can; true if only the fence is left. */
-static bool reduce_to_fence(gp_hold *hold) {
-    if (hold->graph) {
-        if (gp_graph_is_alive(hold->graph) &&
-            !(hold->capture && gp_graph_capture_is_over(hold->graph, hold->capture)))
-            return false;
+    if (hold->graph)
         gp_graph_drop(hold->graph);
-        hold->graph = NULL;
-        if (hold->context)
-            hold->waits_before = hold->context->waits_begun;
-    }
-    gp_context *context = hold->context;
-    if (context && (context->id != hold->context_id || context->last_wait > hold->waits_before ||
-                    fence_context(hold)))
-        hold->context = NULL;
-    return !hold->context;
+    hold->graph = NULL;
+    return true;
 }
 
-static bool is_met(gp_hold *holds) {
-    for (gp_hold *hold = holds; hold; hold = hold->next)
-        if (!reduce_to_fence(hold) || !gp_fence_is_done(hold->fence))
+/* A buffer becomes a stray under the heap's lock. */
+static bool marks_take_over(const gp_hold *hold, const gp_range *range) {
+    return hold->own_stream && !(range->flags & GP_STRAY);
+}
+
+static bool is_met(gp_hold *first) {
+    for (gp_hold *hold = first; hold; hold = hold->next)
+        if (!graph_has_let_go(hold) ||
+            !(marks_take_over(hold, first->range) || gp_after_is_done(&hold->work)))
             return false;
     return true;
 }
@@ -77,8 +68,6 @@ void gp_pending_add(gp_cache *cache, gp_range *range) {
     heap->pending_end = &first->next_pending;
     heap->pending_bytes += range->size;
     heap->pending_buffers++;
-    for (gp_hold *hold = first; hold; hold = hold->next)
-        reduce_to_fence(hold);
 }
 
 static gp_buffer unlink_pending(gp_heap *heap, gp_hold **link) {
@@ -86,30 +75,50 @@ static gp_buffer unlink_pending(gp_heap *heap, gp_hold **link) {
     *link = first->next_pending;
     if (!*link)
         heap->pending_end = link;
+    if (heap->pending_cursor == &first->next_pending)
+        heap->pending_cursor = link;
     heap->pending_bytes -= first->range->size;
-    heap->pending_buffers--;
+    if (--heap->pending_buffers == 0)
+        heap->deferred_bytes = 0;
     return (gp_buffer){.cache = first->cache, .range = first->range};
 }
 
 static void retire(gp_heap *heap, gp_hold **link) {
     gp_buffer buffer = unlink_pending(heap, link);
+    uint64_t stamp = 0;
     gp_cache_lock(buffer.cache);
-    gp_buffer_recycle(buffer.cache, buffer.range);
+    for (const gp_hold *hold = buffer.range->holds; hold; hold = hold->next)
+        if (marks_take_over(hold, buffer.range))
+            stamp = gp_marks_stamp(buffer.cache);
+    gp_buffer_recycle(buffer.cache, buffer.range, stamp);
     gp_cache_unlock(buffer.cache);
 }
 
-void gp_pending_retire_oldest(gp_heap *heap) {
-    while (heap->pending && is_met(heap->pending))
-        retire(heap, &heap->pending);
+/* Stops after `looks` that are not met, and returns where. */
+static gp_hold **retire_from(gp_heap *heap, gp_hold **link, size_t looks) {
+    while (*link && looks) {
+        if (is_met(*link)) {
+            retire(heap, link);
+        } else {
+            link = &(*link)->next_pending;
+            looks--;
+        }
+    }
+    return link;
 }
 
 void gp_pending_retire(gp_heap *heap) {
-    for (gp_hold **link = &heap->pending; *link;) {
-        if (is_met(*link))
-            retire(heap, link);
-        else
-            link = &(*link)->next_pending;
-    }
+    retire_from(heap, &heap->pending, SIZE_MAX);
+}
+
+void gp_pending_retire_oldest(gp_heap *heap) {
+    retire_from(heap, &heap->pending, 1);
+}
+
+void gp_pending_retire_some(gp_heap *heap) {
+    gp_hold **link = retire_from(heap, &heap->pending, 1);
+    link = retire_from(heap, heap->pending_cursor ? heap->pending_cursor : link, LOOKS_PER_MISS);
+    heap->pending_cursor = *link ? link : NULL;
 }
 
 void gp_pending_retire_for_claim(gp_heap *heap, const gpupool_graph_pool *graph, uintptr_t address,
@@ -124,9 +133,14 @@ void gp_pending_retire_for_claim(gp_heap *heap, const gpupool_graph_pool *graph,
     }
 }
 
-static bool can_order_behind(gp_hold *holds, const gp_cache *borrower) {
-    for (gp_hold *hold = holds; hold; hold = hold->next)
-        if (!reduce_to_fence(hold) && (hold->graph || hold->own_stream != borrower->stream_key))
+static bool is_in_order(const gp_hold *hold, const gp_hold *first, const gp_cache *borrower) {
+    return first->cache == borrower && marks_take_over(hold, first->range);
+}
+
+static bool can_order_behind(gp_hold *first, const gp_cache *borrower) {
+    for (gp_hold *hold = first; hold; hold = hold->next)
+        if (!graph_has_let_go(hold) ||
+            !(is_in_order(hold, first, borrower) || gp_after_can_order(&hold->work)))
             return false;
     return true;
 }
@@ -144,28 +158,26 @@ static bool would_help(const gp_hold *first, const gp_request *request, size_t m
 static gpupool_status take_pending(gp_request *request, gp_hold **link, size_t most) {
     gp_cache *own = request->cache;
     for (const gp_hold *hold = *link; hold; hold = hold->next)
-        GP_TRY(gp_fence_order(hold->fence, request->stream));
-    if ((*link)->cache != own)
-        GP_TRY(gp_cache_order_behind((*link)->cache, request->stream));
-    GP_TRY(gp_cache_note_work(own));
+        if (!is_in_order(hold, *link, own))
+            GP_TRY(gp_after_order(&hold->work, request->stream));
+    uint64_t stamp = gp_marks_note(own, 0);
     gp_buffer buffer = unlink_pending(own->heap, link);
     gp_buffer_clear(buffer.cache, buffer.range);
-    gp_borrow_buffer(buffer.cache, buffer.range, own);
+    gp_borrow_buffer(buffer.cache, buffer.range, own, stamp);
     gp_range *fit = gp_bins_search(&gp_request_lane(request)->idle, request->size, SIZE_MAX);
     return fit && fit->size <= most ? gp_request_serve(request, fit) : GPUPOOL_OK;
 }
 
 gpupool_status gp_pending_borrow(gp_request *request, size_t most) {
     gp_cache *own = request->cache;
-    if (!own->heap->commons || request->capturing)
+    if (!request->may_wait)
         return GPUPOOL_OK;
     for (gp_hold **link = &own->heap->pending; *link && !request->address;) {
         gp_cache *lender = (*link)->cache;
         GP_TRY(gp_heap_reserve_records(own->heap, 1));
         gpupool_status status = GPUPOOL_OK;
         gp_lock_pair(lender, own);
-        if (would_help(*link, request, most) && can_order_behind(*link, own) &&
-            (lender == own || gp_cache_mark(lender)))
+        if (would_help(*link, request, most) && can_order_behind(*link, own))
             status = take_pending(request, link, most);
         else
             link = &(*link)->next_pending;
@@ -185,42 +197,20 @@ void gp_pending_tally(const gp_heap *heap, gpupool_stats *stats) {
     }
 }
 
-typedef GP_VECTOR(gp_context *) context_list;
-
-static gpupool_status list_waits(gp_hold *hold, gp_fences *fences, context_list *contexts) {
-    if (reduce_to_fence(hold))
-        return gp_fences_add(fences, hold->fence);
-    for (size_t i = 0; i < contexts->count; i++)
-        if (contexts->items[i] == hold->context)
-            return GPUPOOL_OK;
-    return hold->graph || GP_PUSH(*contexts, hold->context) ? GPUPOOL_OK : gp_fail_host_memory();
-}
-
-static gpupool_status wait_for_context(gp_context *context) {
-    if (!gp_gate_enter())
-        return GPUPOOL_OK;
-    uint64_t wait = ++context->waits_begun;
-    gpupool_status status = gp_wait_for_context(context);
-    if (status == GPUPOOL_OK)
-        context->last_wait = wait;
-    gp_gate_leave();
-    return status == GPUPOOL_ERROR_BUSY ? GPUPOOL_OK : status;
-}
-
-gpupool_status gp_pending_wait(gp_heap *heap, bool may_wait_for_contexts) {
-    gp_fences fences = {0};
-    context_list contexts = {0};
+gpupool_status gp_pending_wait(gp_heap *heap) {
+    gp_afters work = {0};
     gpupool_status status = GPUPOOL_OK;
     gp_heap_lock(heap);
     for (gp_hold *first = heap->pending; first; first = first->next_pending)
         for (gp_hold *hold = first; hold && status == GPUPOOL_OK; hold = hold->next)
-            status = list_waits(hold, &fences, &contexts);
+            if (graph_has_let_go(hold) && !marks_take_over(hold, first->range))
+                status = gp_afters_add(&work, &hold->work);
     gp_heap_unlock(heap);
-    for (size_t i = 0; may_wait_for_contexts && i < contexts.count && status == GPUPOOL_OK; i++)
-        status = wait_for_context(contexts.items[i]);
     if (status == GPUPOOL_OK)
-        status = gp_fences_wait(&fences);
-    gp_fences_clear(&fences);
-    free(contexts.items);
+        status = gp_afters_wait(&work);
+    gp_afters_clear(&work);
+    gp_heap_lock(heap);
+    gp_pending_retire(heap);
+    gp_heap_unlock(heap);
     return status;
 }

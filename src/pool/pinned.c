@@ -18,11 +18,12 @@ static size_t bytes_over_bound(void) {
     return gp_excess(stats.alloc_bytes, busy + bound);
 }
 
-void gp_pinned_trim(gp_heap *heap) {
+void gp_pinned_trim(gp_heap *heap, gp_urgency urgency) {
     size_t over = bytes_over_bound();
     if (over)
-        gp_release_bytes(heap, over);
-    gp_decay_if_due(heap);
+        gp_release_bytes(heap, over, urgency);
+    if (urgency != GP_UNASKED)
+        gp_decay_if_due(heap);
 }
 
 /* With the heap locked, and its records reserved. */
@@ -37,7 +38,7 @@ static gpupool_status serve_from_region(gp_request *request, gp_range *region) {
     region->lane = lane->index;
     cache->held += region->size;
     request->fresh = true;
-    gpupool_status status = gp_request_serve(request, gp_span_give(lane, region, &heap->spares));
+    gpupool_status status = gp_request_serve(request, gp_span_give(lane, region, 0, &heap->spares));
     gp_cache_unlock(cache);
     return status;
 }
@@ -50,6 +51,9 @@ static gpupool_status add_region(gp_request *request, gp_range **records) {
     size_t size = gp_round_up(request->size, GP_CHUNK);
     if (request->tight || (request->size > GP_SMALL_MAX && size - request->size > size / 64))
         size = gp_round_up(request->size, 4096);
+    /* Where no free waits, nothing can go back. Doubling bounds what rising sizes leave behind. */
+    if (!request->tight && bytes_over_bound())
+        size = (size_t)1 << (64 - __builtin_clzl(size - 1));
     uintptr_t address;
     GP_TRY(gp_source_alloc(heap, size, false, &address));
     gp_range *region = gp_spare_pop(records);
@@ -67,12 +71,13 @@ gpupool_status gp_pinned_miss(gp_request *request) {
     gp_heap *heap = request->cache->heap;
     gp_need need = {.least = request->size, .most = SIZE_MAX, .own_lane_only = !request->tight};
     gp_heap_lock(heap);
-    gp_heap_tidy(heap);
+    gp_heap_tidy(heap, request->tight);
+    gp_heap_usage(heap, request->size);
     gpupool_status status = gp_borrow(request, need);
     gp_heap_unlock(heap);
     if (request->address || status != GPUPOOL_OK)
         return status;
-    gp_pinned_trim(heap);
+    gp_pinned_trim(heap, GP_UNASKED);
     gp_range *records = NULL;
     status = add_region(request, &records);
     gp_spares_shed(&records, 0, SIZE_MAX);

@@ -4,7 +4,7 @@
 
 #include "pool/heap.h"
 
-/* Releases what is over the bound or has decayed. May wait for the device: hold no lock. */
-void gp_pinned_trim(gp_heap *heap);
+/* Releases what is over the bound or has decayed. Hold no lock. */
+void gp_pinned_trim(gp_heap *heap, gp_urgency urgency);
 
 #endif

@@ -134,26 +134,29 @@ size_t gp_pool_limit(const gpupool_pool *pool) {
 }
 
 size_t gp_pool_room(const gpupool_pool *pool) {
-    size_t room = SIZE_MAX;
-    for (; pool; pool = pool->parent)
-        room = gp_min(room, gp_excess(gp_pool_limit(pool), pool->reserved));
-    return room;
+    size_t room = gp_excess(pool->limit, pool->reserved);
+    if (pool->parent)
+        return gp_min(room, gp_pool_room(pool->parent));
+    if (pool->device == GP_NO_DEVICE)
+        return room;
+    return gp_min(room, gp_excess(gp_option_limit(pool->device_bytes), pool->taken));
 }
 
-static gpupool_status charge_one(gpupool_pool *pool, size_t bytes) {
-    size_t limit = gp_pool_limit(pool), reserved = pool->reserved;
+static gpupool_status charge(atomic_size_t *account, size_t limit, size_t bytes) {
+    size_t held = *account;
     do {
-        if (bytes > gp_excess(limit, reserved))
+        if (bytes > gp_excess(limit, held))
             return gp_fail(GPUPOOL_ERROR_OUT_OF_MEMORY,
                            "%zu more bytes would pass the limit of %zu, with %zu held", bytes,
-                           limit, reserved);
-    } while (!atomic_compare_exchange_weak(&pool->reserved, &reserved, reserved + bytes));
+                           limit, held);
+    } while (!atomic_compare_exchange_weak(account, &held, held + bytes));
     return GPUPOOL_OK;
 }
 
 gpupool_status gp_pool_charge(gpupool_pool *pool, size_t bytes) {
-    GP_TRY(charge_one(pool, bytes));
-    gpupool_status status = pool->parent ? charge_one(pool->parent, bytes) : GPUPOOL_OK;
+    gpupool_pool *parent = pool->parent;
+    GP_TRY(charge(&pool->reserved, pool->limit, bytes));
+    gpupool_status status = parent ? charge(&parent->reserved, parent->limit, bytes) : GPUPOOL_OK;
     if (status != GPUPOOL_OK)
         pool->reserved -= bytes;
     return status;
@@ -162,6 +165,14 @@ gpupool_status gp_pool_charge(gpupool_pool *pool, size_t bytes) {
 void gp_pool_refund(gpupool_pool *pool, size_t bytes) {
     for (; pool; pool = pool->parent)
         pool->reserved -= bytes;
+}
+
+gpupool_status gp_pool_charge_device(gpupool_pool *pool, size_t bytes) {
+    return charge(&gp_pool_root(pool)->taken, gp_option_limit(pool->device_bytes), bytes);
+}
+
+void gp_pool_refund_device(gpupool_pool *pool, size_t bytes) {
+    gp_pool_root(pool)->taken -= bytes;
 }
 
 void gp_pool_note_peak(gpupool_pool *pool) {

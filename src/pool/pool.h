@@ -33,6 +33,7 @@ struct gpupool_pool {
     atomic_bool open;
 
     atomic_size_t reserved, peak_reserved, limit;
+    atomic_size_t taken; /* by a device's own pool and its children: what the device has lost */
     _Atomic uint64_t counts[GP_COUNTS];
     uint64_t earlier_allocations, earlier_total_bytes; /* of destroyed pools in this record */
     gp_handler handler;
@@ -65,6 +66,10 @@ size_t gp_pool_room(const gpupool_pool *pool);
 
 gpupool_status gp_pool_charge(gpupool_pool *pool, size_t bytes);
 void gp_pool_refund(gpupool_pool *pool, size_t bytes);
+
+/* The same for `taken`, which the option `limit` bounds. */
+gpupool_status gp_pool_charge_device(gpupool_pool *pool, size_t bytes);
+void gp_pool_refund_device(gpupool_pool *pool, size_t bytes);
 
 /* Once the memory that was charged has really been had. */
 void gp_pool_note_peak(gpupool_pool *pool);

@@ -1,6 +1,9 @@
 #include "pool/release.h"
 
+#include "pool/graph.h"
+#include "pool/launches.h"
 #include "pool/source.h"
+#include "pool/wait.h"
 #include <stdlib.h>
 
 typedef struct candidate {
@@ -25,8 +28,8 @@ static void reunite_regions(gp_heap *heap) {
              gp_heap_reserve_records(heap, 1) == GPUPOOL_OK;
              border = gap->after->after) {
             gp_heap_move_idle(border->right->cache, border->after, border->after->size,
-                              border->left);
-            gap->after->region_seen_idle = 0;
+                              border->left, 0);
+            gap->after->stamp = 0;
         }
     }
 }
@@ -47,20 +50,41 @@ static void take_out(gp_cache *cache, gp_range *range, gp_range **taken) {
 /* Decides on one whole idle range; true takes it out. */
 typedef bool (*chooser)(gp_cache *cache, gp_range *range, void *state);
 
-static void choose(gp_heap *heap, chooser chooses, void *state, gp_range **taken) {
+static void choose(gp_heap *heap, gp_urgency urgency, chooser chooses, void *state,
+                   gp_range **taken) {
     if (gp_heap_splits(heap))
         reunite_regions(heap);
     GP_EACH_CACHE (cache, heap)
-        for (int lane = 0; lane < GP_LANES && !cache->graph; lane++)
+        for (int lane = 0; lane < GP_LANES && gp_graph_lets_go(cache->graph, urgency); lane++)
             GP_EACH_IDLE (range, &cache->lanes[lane].idle, 0)
                 if (is_whole(cache, range) && chooses(cache, range, state))
                     take_out(cache, range, taken);
 }
 
-static void begin_release(gp_heap *heap) {
+static void begin_release(gp_heap *heap, gp_urgency urgency) {
     gp_heap_lock(heap);
-    gp_heap_tidy(heap);
+    gp_heap_tidy(heap, urgency == GP_LAST_RESORT);
     gp_heap_freeze(heap);
+}
+
+/* What is taken out cannot be reused, so that is not done in vain. */
+static bool may_begin(gp_heap *heap, gp_urgency urgency) {
+    if (urgency != GP_UNASKED)
+        return true;
+    bool idle = heap->context && gp_hold_launches_if_idle(heap);
+    if (idle)
+        gp_launches_resume();
+    return idle;
+}
+
+static gpupool_status release_one(gp_heap *heap, const gp_range *range, gp_urgency urgency) {
+    if (urgency != GP_UNASKED)
+        return gp_source_free(heap, range, false);
+    if (!gp_hold_launches_if_idle(heap))
+        return GPUPOOL_ERROR_BUSY;
+    gpupool_status status = gp_source_free(heap, range, false);
+    gp_launches_resume();
+    return status;
 }
 
 /* Memory that has left its heap is not forgotten with it, and its addresses may be someone else's.
@@ -70,7 +94,7 @@ static bool has_died(const gp_heap *heap, uint64_t context_id) {
 }
 
 /* Also takes the doomed. What the driver refuses is doomed, to be tried again. */
-static gpupool_status end_release(gp_heap *heap, gp_range *taken) {
+static gpupool_status end_release(gp_heap *heap, gp_range *taken, gp_urgency urgency) {
     while (heap->doomed)
         gp_spare_push(&taken, gp_spare_pop(&heap->doomed));
     uint64_t context_id = heap->context ? heap->context->id : 0;
@@ -82,7 +106,7 @@ static gpupool_status end_release(gp_heap *heap, gp_range *taken) {
     gp_range *done = NULL;
     size_t bytes = 0;
     while (taken && !has_died(heap, context_id) &&
-           (status = gp_source_free(heap, taken, false)) == GPUPOOL_OK) {
+           (status = release_one(heap, taken, urgency)) == GPUPOOL_OK) {
         bytes += taken->size;
         gp_spare_push(&done, gp_spare_pop(&taken));
     }
@@ -108,7 +132,9 @@ static bool choose_all(gp_cache *cache, gp_range *range, void *state) {
 /* Lists the range. Without host memory for that, takes it: releasing too much is harmless. */
 static bool list_candidate(gp_cache *cache, gp_range *range, void *list) {
     uint64_t age = cache->splits ? 0 : cache->heap->misses - range->freed_at;
-    candidate found = {cache, range, (double)range->size * (double)(age + 1)};
+    /* A free that trims after a miss must not give back the very block that the miss was for. */
+    double weight = age || !cache->heap->trim_wanted ? (double)(age + 1) : 1.0 / GP_MILLION;
+    candidate found = {cache, range, (double)range->size * weight};
     return !GP_PUSH(*(candidates *)list, found);
 }
 
@@ -117,9 +143,9 @@ static int by_falling_score(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-static void choose_best(gp_heap *heap, size_t bytes, gp_range **taken) {
+static void choose_best(gp_heap *heap, gp_urgency urgency, size_t bytes, gp_range **taken) {
     candidates list = {0};
-    choose(heap, list_candidate, &list, taken);
+    choose(heap, urgency, list_candidate, &list, taken);
     if (list.count)
         qsort(list.items, list.count, sizeof *list.items, by_falling_score);
     for (size_t i = 0; i < list.count && bytes; i++) {
@@ -129,44 +155,62 @@ static void choose_best(gp_heap *heap, size_t bytes, gp_range **taken) {
     free(list.items);
 }
 
-gpupool_status gp_release_bytes(gp_heap *heap, size_t bytes) {
+gpupool_status gp_release_bytes(gp_heap *heap, size_t bytes, gp_urgency urgency) {
     gp_range *taken = NULL;
-    begin_release(heap);
+    if (!may_begin(heap, urgency))
+        return GPUPOOL_ERROR_BUSY;
+    begin_release(heap, urgency);
     if (bytes == SIZE_MAX)
-        choose(heap, choose_all, NULL, &taken);
+        choose(heap, urgency, choose_all, NULL, &taken);
     else if (bytes)
-        choose_best(heap, bytes, &taken);
-    return end_release(heap, taken);
+        choose_best(heap, urgency, bytes, &taken);
+    return end_release(heap, taken, urgency);
+}
+
+static bool choose_small(gp_cache *cache, gp_range *range, void *state) {
+    (void)cache, (void)state;
+    return range->size <= GP_SMALL_MAX;
+}
+
+gpupool_status gp_release_small(gp_heap *heap, gp_urgency urgency) {
+    gp_range *taken = NULL;
+    if (!may_begin(heap, urgency))
+        return GPUPOOL_ERROR_BUSY;
+    begin_release(heap, urgency);
+    choose(heap, urgency, choose_small, NULL, &taken);
+    return end_release(heap, taken, urgency);
 }
 
 typedef struct staleness {
     uint64_t now, age;
-    bool release;
-    size_t bytes;
+    bool may_release, found;
 } staleness;
 
 static bool choose_stale(gp_cache *cache, gp_range *range, void *state) {
     staleness *stale = state;
-    uint64_t *seen = cache->splits ? &range->region_seen_idle : &range->block_seen_idle;
+    uint64_t *seen = gp_cache_stamp_of(cache, range);
     if (!*seen)
         *seen = stale->now;
-    if (*seen + stale->age > stale->now)
-        return false;
-    stale->bytes += range->size;
-    return stale->release;
+    bool is_stale = *seen + stale->age <= stale->now;
+    stale->found |= is_stale;
+    return is_stale && stale->may_release;
 }
 
-size_t gp_release_stale(gp_heap *heap, uint64_t now, uint64_t age, bool release) {
-    staleness stale = {now, age, release, 0};
+gpupool_status gp_release_stale(gp_heap *heap, uint64_t now, uint64_t age, gp_urgency urgency) {
+    staleness stale = {now, age, urgency != GP_UNASKED, false};
     gp_range *taken = NULL;
-    begin_release(heap);
-    choose(heap, choose_stale, &stale, &taken);
-    if (release) {
-        end_release(heap, taken);
-    } else {
-        stale.bytes += heap->doomed ? heap->doomed->size : 0;
+    if (urgency == GP_UNASKED) { /* launches are held back only if there is something to release */
+        begin_release(heap, urgency);
+        choose(heap, urgency, choose_stale, &stale, &taken);
+        stale.found |= heap->doomed != NULL;
         gp_heap_thaw(heap);
         gp_heap_unlock(heap);
+        if (!stale.found)
+            return GPUPOOL_OK;
+        if (!(stale.may_release = may_begin(heap, urgency)))
+            return GPUPOOL_ERROR_BUSY;
     }
-    return stale.bytes;
+    begin_release(heap, urgency);
+    choose(heap, urgency, choose_stale, &stale, &taken);
+    return end_release(heap, taken, urgency);
 }

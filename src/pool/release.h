@@ -5,11 +5,14 @@
 
 #include "pool/heap.h"
 
-/* Releases the doomed, and at least `bytes` if that much is idle: old and large ones first. */
-gpupool_status gp_release_bytes(gp_heap *heap, size_t bytes);
+/* Releases the doomed, and at least `bytes` if that much is idle: old and large ones first.
+ * Unasked, this gives _BUSY, undescribed, unless the device is idle throughout. */
+gpupool_status gp_release_bytes(gp_heap *heap, size_t bytes, gp_urgency urgency);
 
-/* Notes what is idle at `now`, and tells how many bytes have been for `age` milliseconds. If
- * `release`, those go back. */
-size_t gp_release_stale(gp_heap *heap, uint64_t now, uint64_t age, bool release);
+/* The same for every idle small block. */
+gpupool_status gp_release_small(gp_heap *heap, gp_urgency urgency);
+
+/* Notes what is idle at `now`, and releases what has been for `age` milliseconds. */
+gpupool_status gp_release_stale(gp_heap *heap, uint64_t now, uint64_t age, gp_urgency urgency);
 
 #endif

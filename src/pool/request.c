@@ -2,12 +2,10 @@
 
 #include "api/entries.h"
 #include "diag/observers.h"
-#include "pool/collect.h"
 #include "pool/fill.h"
+#include "pool/recover.h"
 #include "pool/routes.h"
 #include "pool/thread.h"
-
-enum { HANDLER_CALLS_MAX = 16, COLLECTIONS_MAX = 4 };
 
 gpupool_status gp_request_init(gp_request *request, void **ptr, size_t size, size_t alignment) {
     GP_NEED(ptr);
@@ -30,19 +28,22 @@ gpupool_status gp_request_refuse_no_pool(void **ptr) {
 static gp_range *take_block(gp_request *request, gp_range *block, uintptr_t address) {
     gp_cache *cache = request->cache;
     gp_bins_remove(&cache->lanes[GP_LANE_LARGE].idle, block);
-    request->was_zeroed = block->flags & GP_ZEROED;
     if (address != block->address) {
         gp_table_remove(&cache->table, block);
         block->base = block->address;
         block->address = address;
         gp_table_insert(&cache->table, block);
         request->flags |= GP_OFFSET;
+    } else { /* so that it can serve the preload again */
+        request->flags |= block->flags & GP_ZEROED;
     }
     return block;
 }
 
 static void hand_out(gp_request *request, gp_range *range) {
     request->over_allowance = gp_cache_count_alloc(request->cache, range, request->requested);
+    if (!request->cache->splits)
+        gp_cache_count_block(request->cache, range, +1);
     range->flags = request->flags;
     request->address = range->address;
     request->served_size = range->size;
@@ -79,7 +80,8 @@ static void try_own_cache(gp_request *request) {
     request->is_first = !cache->allocations;
     if (!cache->splits) {
         gp_cache_unpark_for(cache, request->size);
-        if ((range = gp_cache_fit_block(cache, request->size)))
+        if ((range = gp_cache_fit_block(cache, request->size)) &&
+            gp_request_accepts(request, range))
             gp_request_serve(request, range);
     } else if (request->alignment == GP_QUANTUM && gp_spares_reserve(&cache->spares, 1)) {
         gp_table_make_room(&cache->table);
@@ -90,7 +92,7 @@ static void try_own_cache(gp_request *request) {
     gp_cache_unlock(cache);
 }
 
-static gpupool_status attempt(gp_request *request) {
+gpupool_status gp_request_attempt(gp_request *request) {
     if (!request->direct && !(request->flags & GP_UNCACHED))
         try_own_cache(request);
     if (request->address)
@@ -101,55 +103,6 @@ static gpupool_status attempt(gp_request *request) {
     if (kind == GP_HEAP_PAGES)
         return gp_pages_miss(request);
     return kind == GP_HEAP_PINNED ? gp_pinned_miss(request) : gp_blocks_miss(request);
-}
-
-/* Goes round again when another thread has taken what was released. */
-static gpupool_status collect_and_attempt(gp_request *request) {
-    gpupool_pool *pool = gp_pool_root(request->cache->pool);
-    gpupool_status status = GPUPOOL_ERROR_OUT_OF_MEMORY;
-    size_t released = 1;
-    for (int round = 0; round < COLLECTIONS_MAX && released; round++) {
-        released = 0;
-        GP_TRY(gp_collect(pool, !request->ordered, &released));
-        if ((status = attempt(request)) != GPUPOOL_ERROR_OUT_OF_MEMORY)
-            break;
-    }
-    return status;
-}
-
-static bool handler_wants_retry(const gp_request *request) {
-    gpupool_pool *pool = request->cache->pool;
-    gp_handler handler = gp_pool_handler(pool);
-    gp_thread *thread = gp_thread_self();
-    if (!handler.function || !thread || thread->in_handler)
-        return false;
-    gp_failure failure = thread->failure;
-    thread->in_handler = true;
-    bool retry = handler.function(pool->device, request->requested, handler.user);
-    thread->in_handler = false;
-    thread->failure = failure;
-    return retry;
-}
-
-static gpupool_status recover(gp_request *request) {
-    gpupool_pool *pool = request->cache->pool;
-    gp_thread *thread = gp_thread_self();
-    if (thread) {
-        thread->failure.short_pool = pool;
-        thread->failure.short_request = request->requested;
-    }
-    gp_pool_count(pool, GP_COUNT_RECOVERIES, 1);
-    if (pool->device != GP_NO_DEVICE && request->requested > pool->device_bytes)
-        return GPUPOOL_ERROR_OUT_OF_MEMORY;
-    request->tight = true;
-    gpupool_status status = attempt(request);
-    for (int calls = 0; status == GPUPOOL_ERROR_OUT_OF_MEMORY; calls++) {
-        status = collect_and_attempt(request);
-        if (status != GPUPOOL_ERROR_OUT_OF_MEMORY || calls == HANDLER_CALLS_MAX ||
-            !handler_wants_retry(request))
-            break;
-    }
-    return status;
 }
 
 uint8_t gp_request_watch_flags(const gp_request *request) {
@@ -201,9 +154,9 @@ gpupool_status gp_allocate(gp_request *request, void **ptr) {
     if (pool->device != GP_NO_DEVICE)
         start_publishing();
     choose_size_and_flags(request);
-    gpupool_status status = attempt(request);
+    gpupool_status status = gp_request_attempt(request);
     if (status == GPUPOOL_ERROR_OUT_OF_MEMORY)
-        status = recover(request);
+        status = gp_recover(request);
     if (status == GPUPOOL_ERROR_OUT_OF_MEMORY) {
         gp_failure reason = gp_this_thread->failure;
         gp_describe_failure(reason.cause, "no room for %zu bytes: %s", request->requested,

@@ -19,15 +19,22 @@ typedef struct gp_request {
     uint8_t flags; /* for the new buffer */
     bool is_first; /* its cache has served no other */
     bool tight;    /* memory has run out: take no more than is needed, from wherever it is */
+    bool may_wait; /* that was not enough: its stream may be put behind other streams' work */
 
     /* Set when it is served. */
     uintptr_t address;
     size_t served_size;
-    bool fresh, was_zeroed, over_allowance;
+    bool fresh, over_allowance;
 } gp_request;
 
 static inline gp_lane *gp_request_lane(const gp_request *request) {
     return gp_cache_lane_for(request->cache, request->size);
+}
+
+/* Clearing a block here would wait for room on the device, so only those cleared at their free do.
+ */
+static inline bool gp_request_accepts(const gp_request *request, const gp_range *idle) {
+    return !(request->flags & GP_ZEROED) || idle->flags & GP_ZEROED;
 }
 
 /* Checks the arguments, and sets *ptr to NULL. A request for 0 bytes is then complete. */
@@ -47,6 +54,9 @@ gpupool_status gp_allocate(gp_request *request, void **ptr);
 
 /* The last steps of a request that has been served, with no lock held. */
 void gp_request_finish(gp_request *request);
+
+/* One try, with no recovery. */
+gpupool_status gp_request_attempt(gp_request *request);
 
 /* Each kind of heap's way to serve what its cache could not. These take the heap's lock. */
 gpupool_status gp_blocks_miss(gp_request *request);

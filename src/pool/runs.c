@@ -1,6 +1,7 @@
 #include "pool/runs.h"
 
 #include "pool/borrow.h"
+#include "pool/graph.h"
 #include <stdlib.h>
 
 typedef struct part {
@@ -8,23 +9,36 @@ typedef struct part {
     gp_lane *lane;
 } part;
 
-void gp_runs_begin(gp_heap *heap, const gp_request *request) {
-    bool quiet_only = request && request->capturing;
+static uint64_t lendable_stamp(gp_cache *cache, const gp_request *request, gp_urgency urgency) {
+    if ((request && cache == request->cache) || gp_marks_poll(cache))
+        return UINT64_MAX;
+    bool may_wait =
+        request ? request->may_wait && gp_after_can_order(gp_marks_work(cache, cache->marks.latest))
+                : urgency != GP_UNASKED;
+    return may_wait ? UINT64_MAX : cache->marks.finished;
+}
+
+void gp_runs_begin(gp_heap *heap, const gp_request *request, gp_urgency urgency) {
     GP_EACH_CACHE (cache, heap) {
-        bool may_lend = !cache->graph && cache->held > gp_cache_used(cache) &&
-                        (quiet_only ? gp_cache_mark(cache) && gp_cache_is_quiet(cache)
-                                    : cache->lazy || !cache->unmarked);
-        cache->role = may_lend ? GP_ROLE_MAY_LEND : GP_ROLE_NONE;
+        cache->may_lend =
+            cache->held > gp_cache_used(cache) && gp_graph_lets_go(cache->graph, urgency);
+        cache->lends_through = cache->may_lend ? lendable_stamp(cache, request, urgency) : 0;
+        cache->lent_through = 0;
         cache->keeps_chunks = request && !gp_shares_chunks(cache, request);
     }
 }
 
 static bool lends(const gp_lane *lane) {
-    return lane->cache->role && !(lane->index == GP_LANE_SMALL && lane->cache->keeps_chunks);
+    return lane->cache->may_lend && !(lane->index == GP_LANE_SMALL && lane->cache->keeps_chunks);
+}
+
+static bool is_lent(part at) {
+    return at.range->state == GP_IDLE && lends(at.lane) &&
+           at.range->stamp <= at.lane->cache->lends_through;
 }
 
 static bool step_to(part *at, part next) {
-    if (next.range->state != GP_IDLE || !lends(next.lane))
+    if (!is_lent(next))
         return false;
     *at = next;
     return true;
@@ -56,6 +70,8 @@ gp_run gp_run_before(gp_range *hole) {
 /* Each run is listed for the first of its parts that is large enough. */
 static bool list_run_at(part seed, size_t least_bin, size_t enough, gp_runs *runs) {
     part first = seed, last = seed;
+    if (!is_lent(seed))
+        return true;
     while (step_left(&first))
         if (first.range->bin >= least_bin)
             return true;
@@ -107,24 +123,34 @@ static part first_wanted(const gp_run *run) {
     return at;
 }
 
-void gp_run_involve(const gp_run *run, uint8_t role) {
+void gp_run_involve(const gp_run *run) {
     uintptr_t end = run->extent.address + run->extent.size;
     part at = first_wanted(run);
     do {
-        at.lane->cache->role = gp_max(at.lane->cache->role, role);
+        at.lane->cache->lent_through = gp_max(at.lane->cache->lent_through, at.range->stamp);
     } while (gp_range_end(at.range) < end && step_right(&at));
 }
 
-gpupool_status gp_runs_departure(gp_heap *heap, gp_departure **departure) {
+/* Only a wait would end a mark with no event, and old mappings would pile up until then. But the
+ * request was given its own stream, so it may record one there. */
+static gpupool_status add_work(gp_cache *cache, bool own, gp_afters *list) {
+    gp_marks_cover(cache, cache->attached);
+    const gp_after *marked = gp_marks_work(cache, cache->lent_through);
+    if (!own || gp_after_can_order(marked))
+        return gp_afters_add(list, marked);
+    gp_after work = {0};
+    gp_after_shared_stream(&work, cache->context, cache->stream);
+    gpupool_status status = gp_afters_add(list, &work);
+    gp_after_drop(&work);
+    return status;
+}
+
+gpupool_status gp_runs_departure(gp_heap *heap, gp_cache *own, gp_departure **departure) {
     if (!(*departure = gp_departure_new()))
         return gp_fail_host_memory();
-    GP_EACH_CACHE (cache, heap) {
-        if (cache->role != GP_ROLE_LOSES_PAGES)
-            continue;
-        if (!gp_cache_mark(cache))
-            return GPUPOOL_ERROR_DRIVER;
-        GP_TRY(gp_cache_add_marks(cache, &(*departure)->fences));
-    }
+    GP_EACH_CACHE (cache, heap)
+        if (cache->lent_through > cache->marks.finished)
+            GP_TRY(add_work(cache, cache == own, &(*departure)->work));
     return GPUPOOL_OK;
 }
 

@@ -6,9 +6,6 @@
 #include "pool/page_map.h"
 #include "pool/request.h"
 
-/* A cache's `role`. Each includes those before it. */
-enum { GP_ROLE_NONE, GP_ROLE_MAY_LEND, GP_ROLE_LENDS, GP_ROLE_LOSES_PAGES };
-
 typedef struct gp_run {
     gp_range *first;
     gp_lane *lane;    /* of `first` */
@@ -17,8 +14,8 @@ typedef struct gp_run {
 
 typedef GP_VECTOR(gp_run) gp_runs;
 
-/* Decides which caches may lend to a request, or with NULL, to a collection. */
-void gp_runs_begin(gp_heap *heap, const gp_request *request);
+/* Decides what each cache may lend to a request, or with NULL, to a collection. */
+void gp_runs_begin(gp_heap *heap, const gp_request *request, gp_urgency urgency);
 
 /* Lists, smallest first, the runs that hold a whole page or `enough` bytes. It looks only around
  * idle ranges of about `least` bytes or more. */
@@ -30,11 +27,11 @@ gp_run gp_run_before(gp_range *hole);
 /* The run's last whole pages: as few as make up `wanted` bytes, or all. */
 gp_extent gp_run_whole_pages(const gp_page_map *map, const gp_run *run, size_t wanted);
 
-/* Raises the role of the caches that own a part of the extent. */
-void gp_run_involve(const gp_run *run, uint8_t role);
+/* Notes in the caches that own a part of the extent that they lend it. */
+void gp_run_involve(const gp_run *run);
 
-/* Collects the marks of the caches that lose pages. */
-gpupool_status gp_runs_departure(gp_heap *heap, gp_departure **departure);
+/* Collects the work that may still touch what they lend. `own` is the request's cache, or NULL. */
+gpupool_status gp_runs_departure(gp_heap *heap, gp_cache *own, gp_departure **departure);
 
 /* Makes the extent one range in transit in the lane `to`. Records are reserved for one operation.
  */

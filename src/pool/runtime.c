@@ -2,6 +2,7 @@
 
 #include "api/entries.h"
 #include "pool/error.h"
+#include "pool/gate.h"
 #include "pool/heap.h"
 #include "pool/thread.h"
 #include <errno.h>
@@ -16,10 +17,11 @@ static atomic_uint spawned_threads;
 
 void gp_api_hook_activate(void) {
     preloaded = true;
+    gp_detours &= ~GP_DETOUR_UNANNOUNCED;
 }
 
 bool gp_runtime_preloaded(void) {
-    return GP_PEEK(preloaded);
+    return preloaded;
 }
 
 bool gp_runtime_forked(void) {

@@ -10,4 +10,19 @@ gpupool_status gp_source_alloc(gp_heap *heap, size_t size, bool direct, uintptr_
 /* Waits for the device. */
 gpupool_status gp_source_free(gp_heap *heap, const gp_range *range, bool direct);
 
+/* For a block that the driver has been given in some other way. */
+void gp_source_note_free(gp_heap *heap, const gp_range *range);
+
+/* Gives the context, if there is room, the small block that keeps probes quick (context_wait.h). */
+bool gp_source_add_anchor(gp_context *context);
+
+/* Waits for the device, if the context has one. */
+gpupool_status gp_source_free_anchor(gp_context *context);
+
+/* cuMemGetInfo in a context, or with NULL in the current one; SIZE_MAX if that fails. */
+size_t gp_device_free_bytes(const gp_context *context);
+
+/* Whether the device could give so much now. Takes none of it, and never waits. */
+bool gp_device_can_give(const gpupool_pool *pool, size_t bytes, size_t free_bytes);
+
 #endif

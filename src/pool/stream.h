@@ -2,6 +2,7 @@
 #ifndef GP_POOL_STREAM_H
 #define GP_POOL_STREAM_H
 
+#include "pool/gate.h"
 #include "pool/request.h"
 
 typedef enum gp_capture_state {
@@ -16,7 +17,9 @@ typedef struct gp_stream {
     /* A destroyed stream's handle is reused and its id is not, so the key comes from the id. The
      * driver does not give that during a capture. */
     uint64_t key;
-    gp_context *context; /* set by gp_stream_find_context */
+    /* Set by gp_stream_find_context. */
+    gp_context *context;
+    uint64_t green_id; /* of the green context whose default stream it is, or 0 */
 } gp_stream;
 
 /* A default stream's handle means a different stream in each context. */
@@ -28,6 +31,9 @@ static inline CUstream gp_stream_handle(gpupool_stream stream) {
     return stream == CU_STREAM_LEGACY ? NULL : stream;
 }
 
+/* This alone is safe on a stream that another thread may begin to capture. */
+CUresult gp_stream_ask_capture(CUstream handle, gp_stream *stream);
+
 /* Takes no lock, and describes no failure. A default stream is the current context's. */
 CUresult gp_stream_identify(CUstream handle, gp_stream *stream);
 
@@ -38,6 +44,12 @@ bool gp_stream_has_handle_of(const gp_stream *stream, const gp_cache *cache);
 
 /* Finds or makes the cache of a stream that is not being captured. Needs the heap's lock. */
 gpupool_status gp_stream_cache(gp_heap *heap, const gp_stream *stream, gp_cache **found);
+
+/* For the locked cache of an attached stream. The legacy stream cannot be captured. */
+GP_INLINE bool gp_stream_may_be_capturing(gp_cache *cache) {
+    return GP_PEEK(gp_detours) >= GP_DETOUR_UNANNOUNCED && cache->stream &&
+           (gp_cu.stream_is_capturing(cache->stream, &cache->own.capture) | cache->own.capture);
+}
 
 /* Gives a locked cache to a stream. Needs the heap's lock. */
 void gp_stream_take_cache(const gp_stream *stream, gp_cache *cache);

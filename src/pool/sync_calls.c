@@ -2,8 +2,10 @@
  * the ways from there to the general code. */
 #include "api/entries.h"
 #include "pool/blocks.h"
+#include "pool/context_wait.h"
 #include "pool/free.h"
 #include "pool/gate.h"
+#include "pool/launches.h"
 #include "pool/request.h"
 #include "pool/runtime.h"
 #include <string.h>
@@ -22,28 +24,9 @@ GP_INLINE bool is_current(gp_cache *cache) {
            cache->own.current_id == cache->own.context_id;
 }
 
-GP_INLINE bool is_first_inactive(gp_cache *cache, uint64_t devices) {
-    CUresult result =
-        gp_cu.primary_get_state(__builtin_ctzl(devices), &cache->own.flags, &cache->own.active);
-    return !(result | cache->own.active);
-}
-
-GP_NOINLINE static bool are_inactive(gp_cache *cache, uint64_t devices) {
-    if (devices == GP_PEERS_KNOWN)
-        return false;
-    while (devices && is_first_inactive(cache, devices))
-        devices &= devices - 1;
-    return !devices;
-}
-
-/* Whether no other context can reach its blocks. Without the preload, that means asking whether
- * any other device has become active. */
-GP_INLINE bool is_alone(gp_cache *cache) {
-    uint64_t devices = GP_PEEK(cache->context->possible_peers);
-    if (!devices)
-        return true;
-    return devices & (devices - 1) ? are_inactive(cache, devices)
-                                   : is_first_inactive(cache, devices);
+GP_INLINE bool is_alone(const gp_cache *cache) {
+    return !GP_PEEK(cache->context->possible_peers) ||
+           (gp_captures_are_announced() && gp_context_is_alone(cache->context));
 }
 
 GP_NOINLINE static gp_range *take_from_bins(gp_cache *cache, size_t size) {
@@ -63,7 +46,7 @@ GP_INLINE gp_range *take_block(gp_cache *cache, size_t size) {
     bool fits;
     if (GP_LIKELY(size - 1 < GP_SMALL_MAX)) {
         shelf = &cache->shelves[small_shelves[(size - 1) / GP_QUANTUM]];
-        fits = *shelf && gp_cache_overhang(cache) + (*shelf)->size - size <= cache->overhang_max;
+        fits = *shelf && gp_cache_loose_bytes(cache) + (*shelf)->size - size <= cache->loose_max;
     } else {
         size_t rounded = (size + GP_CHUNK - 1) & -GP_CHUNK;
         shelf = &cache->shelves[gp_size_large_shelf(rounded)];
@@ -79,7 +62,7 @@ GP_INLINE gp_range *take_block(gp_cache *cache, size_t size) {
 /* `ptr` points to a void * or a CUdeviceptr. */
 GP_INLINE bool alloc_hit(void *ptr, size_t size) {
     gp_cache *cache = gp_this_thread->blocks;
-    if (GP_UNLIKELY(GP_PEEK(gp_detours) || !ptr || !is_current(cache) ||
+    if (GP_UNLIKELY(GP_PEEK(gp_detours) & ~GP_DETOUR_UNANNOUNCED || !ptr || !is_current(cache) ||
                     !gp_spin_try(&cache->lock)))
         return false;
     gp_range *block = take_block(cache, size);
@@ -88,6 +71,7 @@ GP_INLINE bool alloc_hit(void *ptr, size_t size) {
         return false;
     }
     bool over = gp_cache_count_alloc(cache, block, size);
+    gp_cache_count_block(cache, block, +1);
     memcpy(ptr, &block->address, sizeof block->address);
     gp_cache_unlock(cache);
     if (GP_UNLIKELY(over))
@@ -103,7 +87,6 @@ static gpupool_status allocate_in(gp_request *request, void **ptr, gp_heap_key k
 static gpupool_status allocate_block(gp_request *request, void **ptr, gpupool_pool *pool) {
     gp_context *context;
     GP_TRY(pool ? gp_context_on_device(pool->device, &context) : gp_context_current(0, &context));
-    GP_TRY(gp_context_to_owner(&context));
     if (!pool)
         GP_TRY(gp_api_device_pool(&pool, context->device));
     GP_TRY(gp_heap_thread_cache((gp_heap_key){GP_HEAP_BLOCKS, 0, pool, context}, &request->cache));
@@ -112,7 +95,6 @@ static gpupool_status allocate_block(gp_request *request, void **ptr, gpupool_po
         pthread_once(&once, fill_small_shelves);
         request->cache->own.context_id = context->id - 1;
         gp_this_thread->blocks = request->cache;
-        gp_this_thread->blocks_device = context->device;
     }
     request->direct = gp_gate_is_closed();
     return gp_allocate(request, ptr);
@@ -121,7 +103,6 @@ static gpupool_status allocate_block(gp_request *request, void **ptr, gpupool_po
 static gpupool_status allocate_pinned(gp_request *request, void **ptr, unsigned flags) {
     gp_context *context;
     GP_TRY(gp_context_current(0, &context));
-    GP_TRY(gp_context_to_owner(&context));
     bool whole = request->for_preload || !gp_option(GP_OPTION_CACHE);
     request->direct = request->for_preload && gp_gate_is_closed();
     gp_heap_kind kind = whole ? GP_HEAP_PINNED_BLOCKS : GP_HEAP_PINNED;
@@ -163,11 +144,11 @@ gpupool_status gp_api_alloc_host(void **ptr, size_t size) {
 
 /* Takes the cache locked, and leaves it unlocked. */
 GP_NOINLINE static void after_free_hit(gp_cache *cache) {
-    bool trim = gp_cache_used(cache) < cache->trim_below;
+    bool trim = gp_cache_wants_trim(cache);
     gp_meter_list(cache);
     gp_cache_unlock(cache);
     if (trim)
-        gp_blocks_trim(cache->heap);
+        gp_blocks_trim(cache->heap, GP_MAY_WAIT);
 }
 
 /* Puts in transit a block of this thread's that has just these flags, and that only the current
@@ -177,7 +158,7 @@ GP_INLINE gp_range *begin_free_hit(gp_cache *cache, uintptr_t address, unsigned 
         return NULL;
     gp_range *block = gp_table_find(&cache->table, address);
     if (GP_LIKELY(block && block->status == (GP_IN_USE | flags << 8) &&
-                  gp_gate_enter_as(cache->thread, GP_GATE_HIT))) {
+                  gp_gate_enter_as(cache->thread, GP_GATE_WAITS_FOR + cache->context->device))) {
         block->state = GP_IN_TRANSIT;
         gp_cache_unlock(cache);
         return block;
@@ -192,16 +173,20 @@ GP_NOINLINE static CUresult undo_free_hit(gp_cache *cache, gp_range *block, CUre
 }
 
 GP_INLINE CUresult end_free_hit(gp_cache *cache, gp_range *block, unsigned flags) {
+    cache->own.launches = gp_launches;
     CUresult result = gp_cu.ctx_synchronize();
     gp_gate_leave_as(cache->thread);
     if (GP_UNLIKELY(result != CUDA_SUCCESS))
         return undo_free_hit(cache, block, result);
+    if (GP_PEEK(cache->context->idle_at_launch) != cache->own.launches)
+        cache->context->idle_at_launch = cache->own.launches;
     gp_cache_lock(cache);
     gp_cache_count_free(cache, block);
+    gp_cache_count_block(cache, block, -1);
     if (flags)
         gp_buffer_clear(cache, block);
     gp_cache_shelve(cache, block);
-    if (GP_UNLIKELY(cache->unlisted || gp_cache_used(cache) < cache->trim_below))
+    if (GP_UNLIKELY(cache->unlisted || gp_cache_wants_trim(cache)))
         after_free_hit(cache);
     else
         gp_cache_unlock(cache);

@@ -15,8 +15,7 @@ typedef struct gp_failure {
 
 typedef struct gp_thread {
     struct gp_cache *blocks; /* the last that gpupool_alloc used */
-    _Atomic uint8_t in_gate; /* 0, or what it is doing there: see gate.h */
-    _Atomic uint8_t blocks_device;
+    _Atomic uint8_t in_gate; /* see gate.h */
     uint8_t gate_depth;
     atomic_uint unnamed_uses; /* see attach.h */
     bool in_handler;

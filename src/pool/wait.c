@@ -1,24 +1,10 @@
 #include "pool/wait.h"
 
-#include "pool/attach.h"
+#include "pool/context_wait.h"
 #include "pool/gate.h"
+#include "pool/launches.h"
 #include "pool/page_map.h"
 #include "pool/runtime.h"
-
-/* An event on an idle context may take the device a few microseconds to reach. */
-enum { IDLE_POLLS = 32 };
-
-gpupool_status gp_wait_for_context(gp_context *context) {
-    gp_visit visit;
-    if (gp_gate_is_closed())
-        return GPUPOOL_ERROR_BUSY;
-    GP_TRY(gp_context_enter(context, &visit));
-    gp_this_thread->in_gate = GP_GATE_WAITS_FOR + context->device;
-    CUresult result = gp_cu.ctx_synchronize();
-    gp_this_thread->in_gate = GP_GATE_ANYTHING;
-    gp_context_leave(visit);
-    return gp_check(result, "wait for the device");
-}
 
 static bool is_listed_peer(gp_context *owner, const gp_context *other) {
     bool listed = false;
@@ -56,10 +42,11 @@ static gpupool_status for_each_peer(const gp_heap *heap, const gp_context *owner
         gp_contexts_sweep(); /* first, since a reset leaves a new primary context to meet */
     /* A context that the library has not met may reach the memory too, unless the preload would
      * have seen it gain access: it sees that only for blocks. */
-    bool listed =
-        gp_peers_are_listed() && heap->pool != &gp_pinned_pool && heap->kind != GP_HEAP_PAGES;
+    bool pages = heap->kind == GP_HEAP_PAGES;
+    bool listed = gp_peers_are_listed() && heap->pool != &gp_pinned_pool && !pages;
     for (int device = 0; !listed && device < gp_runtime_device_count(); device++)
-        if (!owner || device != owner->device)
+        if ((!owner || device != owner->device) &&
+            (!pages || gp_pages_are_open_to(heap->pool->device, device)))
             GP_TRY(gp_context_primary_if_active(device, &(gp_context *){NULL}));
     GP_EACH_CONTEXT (other)
         if (other != owner && other->id && can_reach(other, heap, address))
@@ -69,54 +56,28 @@ static gpupool_status for_each_peer(const gp_heap *heap, const gp_context *owner
 
 gpupool_status gp_for_each_user(const gp_buffer *buffer, gp_user_action act, void *state) {
     gp_context *current;
+    if (buffer->cache->pool == &gp_pinned_pool && !gp_captures_are_announced())
+        return act(&gp_every_context, state);
     if (gp_context_of(NULL, &current) == GPUPOOL_OK && current != buffer->context)
         GP_TRY(act(current, state));
     if (buffer->context)
         GP_TRY(act(buffer->context, state));
+    if (buffer->cache->heap->kind != GP_HEAP_PAGES && !gp_captures_are_announced())
+        return GPUPOOL_OK; /* a probe waits for the peers too */
     return for_each_peer(buffer->cache->heap, buffer->context, buffer->range->address, act, state);
 }
 
-static gpupool_status wait_for_user(gp_context *user, void *unused) {
-    (void)unused;
-    return gp_wait_for_context(user);
-}
-
-gpupool_status gp_wait_for_users(const gp_buffer *buffer) {
-    return gp_for_each_user(buffer, wait_for_user, NULL);
-}
-
 static gpupool_status check_idle(gp_context *context, void *unused) {
-    gp_fence *fence = NULL;
-    bool idle = false;
     (void)unused;
-    if (gp_fence_record_context(&fence, context) == GPUPOOL_OK)
-        for (int poll = 0; poll < IDLE_POLLS && !idle; poll++)
-            idle = gp_fence_is_done(fence);
-    gp_fence_drop(&fence);
-    return idle ? GPUPOOL_OK : GPUPOOL_ERROR_BUSY;
+    return gp_context_is_idle(context) ? GPUPOOL_OK : GPUPOOL_ERROR_BUSY;
 }
 
-/* A peer that can reach one of a context's blocks can reach them all. */
-static uintptr_t some_address(gp_heap *heap) {
-    uintptr_t address = 0;
-    for (gp_cache *cache = heap->caches; cache && !address; cache = cache->next) {
-        gp_cache_lock(cache);
-        const gp_range *range = gp_table_next(&cache->table, NULL);
-        address = range ? range->address : 0;
-        gp_cache_unlock(cache);
-    }
-    return address;
-}
-
-bool gp_users_are_idle_in_gate(gp_heap *heap) {
-    return check_idle(heap->context, NULL) == GPUPOOL_OK &&
-           for_each_peer(heap, heap->context, some_address(heap), check_idle, NULL) == GPUPOOL_OK;
-}
-
-bool gp_users_are_idle(gp_heap *heap, bool synchronous) {
-    if (!(synchronous || gp_captures_are_announced()) || !gp_gate_enter())
+bool gp_hold_launches_if_idle(gp_heap *heap) {
+    if (!gp_peers_are_listed() || !gp_launches_hold())
         return false;
-    bool idle = gp_users_are_idle_in_gate(heap);
-    gp_gate_leave();
+    bool idle = heap->context->id && gp_context_is_idle(heap->context) &&
+                for_each_peer(heap, heap->context, 0, check_idle, NULL) == GPUPOOL_OK;
+    if (!idle)
+        gp_launches_resume();
     return idle;
 }

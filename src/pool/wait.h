@@ -1,4 +1,4 @@
-/* Waiting for the device. Hold no lock. */
+/* The contexts that may be using some memory. Hold no lock. */
 #ifndef GP_POOL_WAIT_H
 #define GP_POOL_WAIT_H
 
@@ -9,14 +9,8 @@
 typedef gpupool_status (*gp_user_action)(gp_context *user, void *state);
 gpupool_status gp_for_each_user(const gp_buffer *buffer, gp_user_action act, void *state);
 
-/* Call these inside the gate. They give _BUSY, undescribed, if it has been closed meanwhile. */
-gpupool_status gp_wait_for_context(gp_context *context);
-gpupool_status gp_wait_for_users(const gp_buffer *buffer);
-
-/* Whether the driver would take back the heap's memory at once: it waits for the heap's context and
- * for its peers. False if there is no safe way to tell. `synchronous` says that the user's call is
- * one of those that need captures to be announced. */
-bool gp_users_are_idle(gp_heap *heap, bool synchronous);
-bool gp_users_are_idle_in_gate(gp_heap *heap);
+/* Holds back the launches if the driver would take back the heap's memory at once: it waits for the
+ * heap's context and for its peers. False if it might not, or there is no safe way to tell. */
+bool gp_hold_launches_if_idle(gp_heap *heap);
 
 #endif

@@ -1,6 +1,6 @@
 add_library(gpupool_hooks OBJECT
-  captures.c contexts.c dlsym.c memory.c pointers.c proc_address.c process.c retry.c summary.c
-  table.c)
+  captures.c contexts.c dlsym.c launches.c memory.c pointers.c proc_address.c process.c retry.c
+  summary.c table.c)
 target_link_libraries(gpupool_hooks PRIVATE gpupool_internal)
 set_target_properties(gpupool_hooks PROPERTIES C_VISIBILITY_PRESET hidden)
 # Link-time optimization neither sees the assembly nor accepts the table's untyped declarations.

@@ -15,19 +15,25 @@ typedef struct capture {
     CUstream stream;
     pthread_t thread; /* with `context`, tells one per-thread stream from another */
     CUcontext context;
-    unsigned long long context_id;
+    uint64_t number;
 } capture;
 
 /* Held across the driver's call, so that the list and the driver agree; never into the pool. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static capture *_Atomic open_captures;
+static _Atomic uint64_t last_number;
 
-void gp_captures_lock(void) {
-    pthread_mutex_lock(&lock);
+uint64_t gp_captures_latest(void) {
+    return open_captures ? last_number : 0;
 }
 
-void gp_captures_reset_in_child(void) {
+/* The lock's holder does not live on in a forked child. */
+static void reset_in_child(void) {
     pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, reset_in_child);
 }
 
 typedef bool capture_test(const capture *open, void *subject);
@@ -59,14 +65,14 @@ static bool began_on(const capture *open, void *stream) {
     return pthread_equal(open->thread, pthread_self()) && open->context == current;
 }
 
-static bool lost_context(const capture *open, void *destroyed) {
-    unsigned long long id;
-    return open->context == destroyed ||
-           GP_HELPER(cuCtxGetId)(open->context, &id) != CUDA_SUCCESS || id != open->context_id;
+/* A later one is in a new context that has got the same handle. */
+static bool lost_context(const capture *open, void *last) {
+    return open->context == ((capture *)last)->context && open->number <= ((capture *)last)->number;
 }
 
-void gp_captures_unlock_after_context_change(CUcontext destroyed) {
-    unlock_and_end(lost_context, destroyed);
+void gp_captures_end_in(CUcontext dead, uint64_t latest) {
+    pthread_mutex_lock(&lock);
+    unlock_and_end(lost_context, &(capture){.context = dead, .number = latest});
 }
 
 /* What a _ptsz function means by a stream. */
@@ -81,15 +87,15 @@ static capture *before_begin(CUstream stream) {
         return NULL;
     opening->stream = stream;
     opening->thread = pthread_self();
-    if (GP_HELPER(cuStreamGetCtx)(stream, &opening->context) == CUDA_SUCCESS)
-        GP_HELPER(cuCtxGetId)(opening->context, &opening->context_id);
+    GP_HELPER(cuStreamGetCtx)(stream, &opening->context);
     gp_hook_capture_begin(opening->context);
-    gp_captures_lock();
+    pthread_mutex_lock(&lock);
     return opening;
 }
 
 static CUresult after_begin(capture *opening, CUresult result) {
     if (result == CUDA_SUCCESS) {
+        opening->number = ++last_number;
         opening->next = open_captures;
         open_captures = opening;
     }
@@ -144,7 +150,7 @@ static bool has_ended_on(const capture *open, void *stream) {
 
 static CUresult end_capture(gp_row row, CUstream stream, CUgraph *graph) {
     CUresult (*real)(CUstream, CUgraph *) = gp_real(row);
-    gp_captures_lock();
+    pthread_mutex_lock(&lock);
     CUresult result = real(stream, graph);
     unlock_and_end(has_ended_on, stream);
     return result;
@@ -162,7 +168,7 @@ static CUresult destroy_stream(gp_row row, CUstream stream) {
     CUresult (*real)(CUstream) = gp_real(row);
     if (!open_captures)
         return real(stream);
-    gp_captures_lock();
+    pthread_mutex_lock(&lock);
     CUresult result = real(stream);
     if (result == CUDA_SUCCESS)
         unlock_and_end(began_on, stream);

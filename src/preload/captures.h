@@ -3,14 +3,12 @@
 #define GP_PRELOAD_CAPTURES_H
 
 #include <cuda.h>
+#include <stdint.h>
 
-/* Keeps captures from beginning or ending, and context handles from being reused for one. */
-void gp_captures_lock(void);
+/* The number of the latest capture to have begun, or 0 if none is open. */
+uint64_t gp_captures_latest(void);
 
-/* Undoes that, and ends the captures of `destroyed` (or NULL) and of contexts that were reset. */
-void gp_captures_unlock_after_context_change(CUcontext destroyed);
-
-/* The lock's holder does not live on in a forked child. */
-void gp_captures_reset_in_child(void);
+/* Ends those, up to that number, that were in a context which has died. */
+void gp_captures_end_in(CUcontext dead, uint64_t latest);
 
 #endif

@@ -1,25 +1,50 @@
 /* Tells the pool of contexts that may have died, with all their memory, and of peer access. */
 #include "api/hooks.h"
 #include "preload/captures.h"
+#include "preload/process.h"
 #include "preload/retry.h"
 #include "preload/table.h"
 
-static void before_change(void) {
+/* A change waits for the context's work, so no lock is held across it. Returns the latest capture.
+ */
+static uint64_t before_change(void) {
+    gp_note_cuda_use();
     gp_hook_context_change_begin();
-    gp_captures_lock();
+    return gp_captures_latest();
 }
 
-static CUresult after_change(CUresult result, CUcontext ended) {
+static CUresult after_change(CUresult result, CUcontext ended, uint64_t latest) {
     CUcontext destroyed = result == CUDA_SUCCESS ? ended : NULL;
-    gp_captures_unlock_after_context_change(destroyed);
+    if (destroyed && latest)
+        gp_captures_end_in(destroyed, latest);
     gp_hook_context_change_end(destroyed);
     return result;
 }
 
+/* NULL unless it is active: after its last release, its handle must not be used. */
+static CUcontext active_primary(CUdevice device, unsigned long long *id) {
+    CUresult (*retain)(CUcontext *, CUdevice) = gp_real(GP_cuDevicePrimaryCtxRetain);
+    CUresult (*release)(CUdevice) = gp_real(GP_cuDevicePrimaryCtxRelease_v2);
+    CUcontext primary = NULL;
+    unsigned flags;
+    int active = 0;
+    GP_HELPER(cuDevicePrimaryCtxGetState)(device, &flags, &active);
+    if (!active || retain(&primary, device) != CUDA_SUCCESS)
+        return NULL;
+    GP_HELPER(cuCtxGetId)(primary, id);
+    release(device);
+    return primary;
+}
+
 static CUresult change_primary(gp_row row, CUdevice device) {
     CUresult (*real)(CUdevice) = gp_real(row);
-    before_change();
-    return after_change(real(device), NULL);
+    unsigned long long before = 0, after = 0;
+    uint64_t latest = before_change();
+    CUcontext primary = latest ? active_primary(device, &before) : NULL;
+    CUresult result = real(device);
+    if (primary && (!active_primary(device, &after) || after != before))
+        gp_captures_end_in(primary, latest);
+    return after_change(result, NULL, latest);
 }
 
 GP_HOOK(cuDevicePrimaryCtxRelease, CUdevice device) {
@@ -40,8 +65,8 @@ GP_HOOK(cuDevicePrimaryCtxReset_v2, CUdevice device) {
 
 static CUresult destroy(gp_row row, void *handle, CUcontext context) {
     CUresult (*real)(void *) = gp_real(row);
-    before_change();
-    return after_change(real(handle), context);
+    uint64_t latest = before_change();
+    return after_change(real(handle), context, latest);
 }
 
 GP_HOOK(cuCtxDestroy, CUcontext context) {
@@ -63,14 +88,14 @@ GP_HOOK(cuGreenCtxDestroy, void *green) {
 /* The context must be current, and stays so unless this was its last user. */
 GP_HOOK(cuCtxDetach, CUcontext context) {
     CUcontext current = NULL;
-    before_change();
+    uint64_t latest = before_change();
     CUresult result = GP_REAL(cuCtxDetach)(context);
     GP_HELPER(cuCtxGetCurrent)(&current);
-    return after_change(result, current == context ? NULL : context);
+    return after_change(result, current == context ? NULL : context, latest);
 }
 
 GP_HOOK(cuCtxEnablePeerAccess, CUcontext owner, unsigned flags) {
-    CUresult result = GP_RETRIED(GP_REAL(cuCtxEnablePeerAccess)(owner, flags));
+    CUresult result = GP_RETRIED(GP_REAL(cuCtxEnablePeerAccess)(owner, flags), gp_current_device());
     if (result == CUDA_SUCCESS)
         gp_hook_peer_access(owner, true);
     return result;

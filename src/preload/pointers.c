@@ -32,7 +32,8 @@ GP_HOOK(cuPointerGetAttributes, unsigned count, CUpointer_attribute *attributes,
 
 static void after_query(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
     CUdeviceptr base;
-    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
+    /* Registration caches count on an id never being seen again. */
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS || attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID)
         gp_hook_never_reuse(address);
     else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE &&
              GP_REAL(cuPointerGetAttribute)(&base, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,

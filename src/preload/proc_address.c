@@ -18,8 +18,22 @@ GP_HOOK(cuGetProcAddress_v2, const char *name, void **function, int version, cuu
     return result;
 }
 
+/* Per-thread forms came with CUDA 7.0, and may or may not be given for an earlier version. */
+enum { FIRST_PER_THREAD = 7000 };
+
+static bool is_per_thread_form(const char *name, const void *function, int version,
+                               cuuint64_t flags) {
+    void *legacy = NULL;
+    if (!(flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM))
+        return false;
+    GP_REAL(cuGetProcAddress_v2)(name, &legacy, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
+    return function != legacy;
+}
+
 static void substitute(const char *name, void **function, int version, cuuint64_t flags) {
-    bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    bool per_thread = *function && is_per_thread_form(name, *function, version, flags);
+    if (per_thread && version < FIRST_PER_THREAD)
+        version = FIRST_PER_THREAD;
     gp_row row = *function ? gp_row_of_name(name, version, per_thread) : GP_NO_ROW;
     if (row == GP_NO_ROW || !gp_row_in_driver(row))
         return;

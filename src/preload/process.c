@@ -1,10 +1,8 @@
 #include "preload/process.h"
 
 #include "api/hooks.h"
-#include "preload/captures.h"
+#include "diag/files.h"
 #include <gpupool/gpupool.h>
-#include <pthread.h>
-#include <stdio.h>
 #include <unistd.h>
 
 _Atomic pid_t gp_cuda_user;
@@ -16,7 +14,6 @@ void gp_wake(void) {
     gp_hook_activate();
     if (!atomic_compare_exchange_strong(&gp_cuda_user, &nobody, getpid()))
         return;
-    pthread_atfork(NULL, NULL, gp_captures_reset_in_child);
     if (gpupool_configure("") != GPUPOOL_OK)
-        fprintf(stderr, "gpupool: pooling is off: %s\n", gpupool_last_error());
+        gp_say(STDERR_FILENO, "gpupool: pooling is off: %s\n", gpupool_last_error());
 }

@@ -5,25 +5,61 @@
 #include "preload/retry.h"
 
 #include "preload/table.h"
-#include <stdint.h>
 
-#define SIX_WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f
+int gp_current_device(void) {
+    CUdevice device;
+    return GP_HELPER(cuCtxGetDevice)(&device) == CUDA_SUCCESS ? device : GP_HOOK_HOST;
+}
+
+/* Where the call takes its memory: other devices keep their caches, and are not waited for. */
+static int device_of(SIX_WORDS, gp_row row) {
+    (void)a, (void)f;
+    switch (row) {
+    case GP_cuMemAllocAsync:
+    case GP_cuMemAllocAsync_ptsz:
+        return gp_hook_device_of_stream((CUstream)c);
+    case GP_cuMemAllocFromPoolAsync:
+    case GP_cuMemAllocFromPoolAsync_ptsz:
+        return gp_hook_device_of_stream((CUstream)d);
+    case GP_cuMemCreate: {
+        CUmemLocation location = ((const CUmemAllocationProp *)c)->location;
+        return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : GP_HOOK_HOST;
+    }
+    case GP_cuMemHostRegister_v2:
+        return GP_HOOK_HOST;
+    case GP_cuDevicePrimaryCtxRetain:
+        return (int)b;
+    case GP_cuCtxCreate_v2:
+        return (int)c;
+    case GP_cuCtxCreate_v3:
+        return (int)e;
+    case GP_cuCtxCreate_v4:
+        return (int)d;
+    default:
+        return gp_current_device();
+    }
+}
 
 __attribute__((noinline)) static CUresult retried(SIX_WORDS, gp_row row) {
     CUresult (*real)(SIX_WORDS) = gp_real(row);
-    return GP_RETRIED(real(a, b, c, d, e, f));
+    CUresult result = GP_RETRIED(real(a, b, c, d, e, f), device_of(a, b, c, d, e, f, row));
+    if (result == CUDA_SUCCESS && row >= GP_cuCtxCreate_v2 && row <= GP_cuCtxCreate_v4)
+        gp_hook_context_created();
+    return result;
 }
 
 #define DEFINE_RETRY(symbol, name, version)            \
     GP_HOOK_AS(hook_##symbol, #symbol, SIX_WORDS) {    \
         return retried(a, b, c, d, e, f, GP_##symbol); \
     }
-GP_PRELOAD_TABLE(GP_ROW_SKIP, DEFINE_RETRY, GP_ROW_SKIP)
+GP_PRELOAD_TABLE(GP_ROW_SKIP, DEFINE_RETRY, GP_ROW_SKIP, GP_ROW_SKIP)
 
 GP_HOOK(cuLibraryLoadData, SIX_WORDS, void *values, unsigned count) {
-    return GP_RETRIED(GP_REAL(cuLibraryLoadData)(a, b, c, d, e, f, values, count));
+    return GP_RETRIED(GP_REAL(cuLibraryLoadData)(a, b, c, d, e, f, values, count),
+                      gp_current_device());
 }
 
 GP_HOOK(cuLibraryLoadFromFile, SIX_WORDS, void *values, unsigned count) {
-    return GP_RETRIED(GP_REAL(cuLibraryLoadFromFile)(a, b, c, d, e, f, values, count));
+    return GP_RETRIED(GP_REAL(cuLibraryLoadFromFile)(a, b, c, d, e, f, values, count),
+                      gp_current_device());
 }

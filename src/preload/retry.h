@@ -2,12 +2,22 @@
 #define GP_PRELOAD_RETRY_H
 
 #include "api/hooks.h"
+#include <stdint.h>
 
-/* Makes a driver call, and makes it again if it lacked memory that the pools have now given up. */
-#define GP_RETRIED(call)                                                                  \
-    ({                                                                                    \
-        CUresult first = (call);                                                          \
-        (first == CUDA_ERROR_OUT_OF_MEMORY) && gp_hook_release_caches() ? (call) : first; \
+#define SIX_WORDS uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t f
+
+/* Makes a driver call, and makes it again if it lacked memory that the device's pools have now
+ * given up: first what takes no wait, and then the rest. */
+#define GP_RETRIED(call, device)                                                     \
+    ({                                                                               \
+        CUresult tried = (call);                                                     \
+        for (int waits = 0; waits < 2 && tried == CUDA_ERROR_OUT_OF_MEMORY; waits++) \
+            if (gp_hook_release_caches(device, waits))                               \
+                tried = (call);                                                      \
+        tried;                                                                       \
     })
+
+/* GP_HOOK_HOST if there is none. */
+int gp_current_device(void);
 
 #endif

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define DECLARE(symbol, name, version) void hook_##symbol(void) __asm__(#symbol);
-GP_PRELOAD_TABLE(DECLARE, DECLARE, GP_ROW_SKIP)
+GP_PRELOAD_TABLE(DECLARE, DECLARE, DECLARE, GP_ROW_SKIP)
 
 #define HOOKED(symbol, name, version) {#symbol, #name, version, hook_##symbol},
 #define UNHOOKED(symbol, name, version) {#symbol, #name, version, NULL},
@@ -15,7 +15,7 @@ static const struct {
     const char *symbol, *name;
     int version;
     void (*hook)(void);
-} rows[] = {GP_PRELOAD_TABLE(HOOKED, HOOKED, UNHOOKED)};
+} rows[] = {GP_PRELOAD_TABLE(HOOKED, HOOKED, HOOKED, UNHOOKED)};
 
 static void *_Atomic driver_functions[GP_ROW_COUNT];
 

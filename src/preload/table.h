@@ -10,9 +10,10 @@
  * version that brought this form of it. A symbol that ends in _ptsz is the per-thread form.
  *   HOOK    has a function of its own, written with GP_HOOK.
  *   RETRY   takes memory behind the pool's back, and at most six integers or pointers (retry.c).
+ *   LAUNCH  can queue work that waits, and takes at most eleven of them (launches.c).
  *   HELPER  is called by the hooks, and not hooked. */
 /* clang-format off */
-#define GP_PRELOAD_TABLE(HOOK, RETRY, HELPER) \
+#define GP_PRELOAD_TABLE(HOOK, RETRY, LAUNCH, HELPER) \
     HOOK(cuGetProcAddress, cuGetProcAddress, 11030) \
     HOOK(cuGetProcAddress_v2, cuGetProcAddress, 12000) \
     HOOK(cuMemAlloc_v2, cuMemAlloc, 3020) \
@@ -82,6 +83,41 @@
     RETRY(cuCtxCreate_v3, cuCtxCreate, 11040) \
     RETRY(cuCtxCreate_v4, cuCtxCreate, 12050) \
     RETRY(cuCtxSetLimit, cuCtxSetLimit, 3010) \
+    LAUNCH(cuLaunchKernel, cuLaunchKernel, 4000) \
+    LAUNCH(cuLaunchKernel_ptsz, cuLaunchKernel, 7000) \
+    LAUNCH(cuLaunchKernelEx, cuLaunchKernelEx, 11060) \
+    LAUNCH(cuLaunchKernelEx_ptsz, cuLaunchKernelEx, 11060) \
+    LAUNCH(cuLaunchCooperativeKernel, cuLaunchCooperativeKernel, 9000) \
+    LAUNCH(cuLaunchCooperativeKernel_ptsz, cuLaunchCooperativeKernel, 9000) \
+    LAUNCH(cuLaunchCooperativeKernelMultiDevice, cuLaunchCooperativeKernelMultiDevice, 9000) \
+    LAUNCH(cuLaunch, cuLaunch, 2000) \
+    LAUNCH(cuLaunchGrid, cuLaunchGrid, 2000) \
+    LAUNCH(cuLaunchGridAsync, cuLaunchGridAsync, 2000) \
+    LAUNCH(cuGraphLaunch, cuGraphLaunch, 10000) \
+    LAUNCH(cuGraphLaunch_ptsz, cuGraphLaunch, 10000) \
+    LAUNCH(cuLaunchHostFunc, cuLaunchHostFunc, 10000) \
+    LAUNCH(cuLaunchHostFunc_ptsz, cuLaunchHostFunc, 10000) \
+    LAUNCH(cuStreamAddCallback, cuStreamAddCallback, 5000) \
+    LAUNCH(cuStreamAddCallback_ptsz, cuStreamAddCallback, 7000) \
+    LAUNCH(cuStreamWaitEvent, cuStreamWaitEvent, 3020) \
+    LAUNCH(cuStreamWaitEvent_ptsz, cuStreamWaitEvent, 7000) \
+    LAUNCH(cuStreamWaitValue32, cuStreamWaitValue32, 8000) \
+    LAUNCH(cuStreamWaitValue32_ptsz, cuStreamWaitValue32, 8000) \
+    LAUNCH(cuStreamWaitValue32_v2, cuStreamWaitValue32, 11070) \
+    LAUNCH(cuStreamWaitValue32_v2_ptsz, cuStreamWaitValue32, 11070) \
+    LAUNCH(cuStreamWaitValue64, cuStreamWaitValue64, 9000) \
+    LAUNCH(cuStreamWaitValue64_ptsz, cuStreamWaitValue64, 9000) \
+    LAUNCH(cuStreamWaitValue64_v2, cuStreamWaitValue64, 11070) \
+    LAUNCH(cuStreamWaitValue64_v2_ptsz, cuStreamWaitValue64, 11070) \
+    LAUNCH(cuStreamBatchMemOp, cuStreamBatchMemOp, 8000) \
+    LAUNCH(cuStreamBatchMemOp_ptsz, cuStreamBatchMemOp, 8000) \
+    LAUNCH(cuStreamBatchMemOp_v2, cuStreamBatchMemOp, 11070) \
+    LAUNCH(cuStreamBatchMemOp_v2_ptsz, cuStreamBatchMemOp, 11070) \
+    LAUNCH(cuWaitExternalSemaphoresAsync, cuWaitExternalSemaphoresAsync, 10000) \
+    LAUNCH(cuWaitExternalSemaphoresAsync_ptsz, cuWaitExternalSemaphoresAsync, 10000) \
+    LAUNCH(cuCtxWaitEvent, cuCtxWaitEvent, 12050) \
+    LAUNCH(cuGreenCtxWaitEvent, cuGreenCtxWaitEvent, 12040) \
+    HELPER(cuDevicePrimaryCtxGetState, cuDevicePrimaryCtxGetState, 7000) \
     HELPER(cuCtxGetCurrent, cuCtxGetCurrent, 4000) \
     HELPER(cuCtxGetDevice, cuCtxGetDevice, 2000) \
     HELPER(cuCtxGetId, cuCtxGetId, 12000) \
@@ -94,7 +130,7 @@
 #define GP_ROW_INDEX(symbol, name, version) GP_##symbol,
 #define GP_ROW_SKIP(symbol, name, version)
 typedef enum gp_row {
-    GP_PRELOAD_TABLE(GP_ROW_INDEX, GP_ROW_INDEX, GP_ROW_INDEX) GP_ROW_COUNT,
+    GP_PRELOAD_TABLE(GP_ROW_INDEX, GP_ROW_INDEX, GP_ROW_INDEX, GP_ROW_INDEX) GP_ROW_COUNT,
     GP_NO_ROW = GP_ROW_COUNT
 } gp_row;
 

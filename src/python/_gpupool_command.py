@@ -19,6 +19,8 @@ def libraries_are_present() -> bool:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["check"] and os.path.exists(COMMAND + "-check"):  # it needs only libc
+        os.execv(COMMAND + "-check", ["gpupool-check", *sys.argv[2:]])
     if not os.path.exists(COMMAND):
         sys.exit("gpupool: this package has no command: build it again without GPUPOOL_TOOL=OFF")
     if not libraries_are_present():

@@ -7,6 +7,9 @@
 
 typedef enum source { BLOCK, PAGES, GRAPH, PINNED, HOST } source;
 
+/* Added to a source by frameworks: the last reference frees as gpupool_free_on_own_stream. */
+enum { IN_ORDER = 8 };
+
 typedef struct allocation {
     PyObject ob_base;
     void *ptr;
@@ -15,6 +18,7 @@ typedef struct allocation {
     PyObject *stream_owner; /* keeps the stream alive, or is NULL */
     int source;
     char freed;
+    bool in_order;
 } allocation;
 
 static PyTypeObject *allocation_type;
@@ -74,7 +78,8 @@ static PyObject *allocate(PyObject *module, PyObject *const *args, Py_ssize_t co
     allocation *self = (allocation *)PyType_GenericAlloc((PyTypeObject *)args[CLASS], 0);
     if (!self)
         return NULL;
-    self->source = (int)numbers[SOURCE];
+    self->source = (int)numbers[SOURCE] & ~IN_ORDER;
+    self->in_order = numbers[SOURCE] & IN_ORDER;
     self->size = numbers[SIZE];
     self->stream = (gpupool_stream)numbers[STREAM];
     self->stream_owner = count > STREAM_OWNER ? Py_NewRef(args[STREAM_OWNER]) : NULL;
@@ -90,13 +95,14 @@ static PyObject *allocate(PyObject *module, PyObject *const *args, Py_ssize_t co
     return NULL;
 }
 
-typedef enum manner { WAITING, DEFERRED, ON_STREAM } manner;
+typedef enum manner { WAITING, DEFERRED, ON_STREAM, ON_OWN_STREAM } manner;
 
 static gpupool_status give_back(void *ptr, manner how, gpupool_stream stream) {
     PyThreadState *thread = PyEval_SaveThread();
-    gpupool_status status = how == WAITING    ? gpupool_free(ptr)
-                            : how == DEFERRED ? gpupool_free_deferred(ptr)
-                                              : gpupool_free_async(ptr, stream);
+    gpupool_status status = how == WAITING     ? gpupool_free(ptr)
+                            : how == DEFERRED  ? gpupool_free_deferred(ptr)
+                            : how == ON_STREAM ? gpupool_free_async(ptr, stream)
+                                               : gpupool_free_on_own_stream(ptr);
     PyEval_RestoreThread(thread);
     return status;
 }
@@ -152,7 +158,8 @@ static void report_failed_free(gpupool_status status) {
 static void allocation_dealloc(allocation *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     if (self->ptr && !self->freed) {
-        gpupool_status status = give_back(self->ptr, DEFERRED, NULL);
+        gpupool_status status =
+            give_back(self->ptr, self->in_order ? ON_OWN_STREAM : DEFERRED, NULL);
         if (status != GPUPOOL_OK)
             report_failed_free(status);
     }
@@ -195,10 +202,10 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gpupool._nati
 PyMODINIT_FUNC PyInit__native(void) {
     allocation_type = (PyTypeObject *)PyType_FromSpec(&allocation_spec);
     PyObject *module = allocation_type ? PyModule_Create(&definition) : NULL;
-    if (module &&
-        (PyModule_AddType(module, allocation_type) || PyModule_AddIntMacro(module, BLOCK) ||
-         PyModule_AddIntMacro(module, PAGES) || PyModule_AddIntMacro(module, GRAPH) ||
-         PyModule_AddIntMacro(module, PINNED) || PyModule_AddIntMacro(module, HOST)))
+    if (module && (PyModule_AddType(module, allocation_type) ||
+                   PyModule_AddIntMacro(module, BLOCK) || PyModule_AddIntMacro(module, PAGES) ||
+                   PyModule_AddIntMacro(module, GRAPH) || PyModule_AddIntMacro(module, PINNED) ||
+                   PyModule_AddIntMacro(module, HOST) || PyModule_AddIntMacro(module, IN_ORDER)))
         Py_CLEAR(module);
     return module;
 }

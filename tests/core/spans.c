@@ -95,7 +95,7 @@ static void let_go(gp_range *range, gp_lane *new_lane) {
         gp_span_change_lane(range, lane, new_lane, &spares);
         note(address, size, GP_IN_TRANSIT, new_lane->index);
     } else if (choice == 1) {
-        range = gp_span_give(lane, range, &spares);
+        range = gp_span_give(lane, range, 0, &spares);
         cr_assert_eq(range, range_at(address));
         note(address, size, GP_IDLE, lane->index);
     } else {

@@ -50,14 +50,16 @@ static void grow_one_buffer(void) {
         give(take(size));
 }
 
+/* A miss must not wait, so the bound holds again once its block is freed. */
 EACH(BLOCK_KINDS, slack_bounds_the_cache_by_the_peak_of_live_bytes) {
     static const char *const SLACKS[] = {"0%", "25%", "300%"};
     static const size_t BOUNDS[] = {400 * MIB, 500 * MIB, 1600 * MIB};
     for (size_t i = 0; i < COUNT(SLACKS); i++) {
         PASSES(gpupool_set_option("slack", SLACKS[i]));
         grow_one_buffer();
-        AT_MOST(stats().peak_alloc_bytes, BOUNDS[i]);
-        AT_LEAST(stats().peak_alloc_bytes, i ? BOUNDS[i - 1] : 0);
+        AT_MOST(stats().alloc_bytes, BOUNDS[i]);
+        AT_MOST(stats().peak_alloc_bytes, BOUNDS[i] + 400 * MIB);
+        AT_LEAST(stats().peak_alloc_bytes, i ? BOUNDS[i - 1] + 390 * MIB : 0);
         collect();
     }
 }
@@ -67,6 +69,7 @@ EACH(BLOCK_KINDS, the_blocks_that_go_are_the_old_and_large_ones) {
     give(large);
     give(small);
     take(1000 * MIB);
+    give(take(4 * MIB));
     EQUAL(stats().alloc_bytes, 1004 * MIB);
 }
 

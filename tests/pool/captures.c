@@ -106,6 +106,7 @@ EACH(STREAM_KINDS, an_output_outlives_its_graph) {
     HOLDS(has_stamp(output, SIZE, 6));
     work_on(the.stream, output, SIZE);
     give(output);
+    forbid_growth();
     SAME(churn(another_stream(), SIZE), output);
 }
 

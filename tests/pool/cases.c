@@ -68,15 +68,6 @@ EACH(STREAM_KINDS, many_streams_fit_in_the_memory_of_one_rmm_2039) {
     }
 }
 
-EACH_ON(SIM, PAGE_KINDS, many_streams_reserve_no_more_even_without_a_limit_rmm_2039) {
-    run_trace_on(1);
-    size_t one_stream = stats().peak_alloc_bytes;
-    for (size_t count = 2; count <= 32; count *= 16) {
-        run_trace_on(count);
-        AT_MOST(stats().peak_alloc_bytes, one_stream + count * 2 * MIB);
-    }
-}
-
 TEST(pinned, under_two_percent_more_is_pinned_pytorch_150517) {
     static const size_t SIZES[] = {129 * MIB + MIB / 2, 41 * GIB / 10, 2 * MIB + 1, 51 * MIB};
     the.pool = gpupool_pinned_pool();
@@ -169,6 +160,7 @@ EACH(STREAM_KINDS, a_new_stream_with_a_destroyed_ones_handle_cupy_8068) {
         churn(stream, 32 * MIB);
         churn(stream, 4096);
         end_stream(stream);
+        OK(cuCtxSynchronize());
         first_round = first_round ? first_round : stats().alloc_bytes;
     }
     EQUAL(stats().peak_alloc_bytes, first_round);

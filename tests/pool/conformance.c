@@ -81,11 +81,13 @@ EACH(CUDA_KINDS, freed_memory_counts_as_allocated_but_not_as_locked) {
 EACH_ON(SIM, CUDA_KINDS, allocated_bytes_are_what_the_driver_has_given) {
     void *buffers[8] = {NULL};
     srandom(1);
+    give(take(4 * MIB));
     for (int step = 0; step < 100; step++) {
         void **buffer = &buffers[random_below(COUNT(buffers))];
         give(*buffer);
         *buffer = take(MIB + random_size(24));
-        EQUAL(stats().alloc_bytes, COUNTER(used_bytes) + COUNTER(pinned_bytes));
+        size_t probes_chunk = the.kind == GPUPOOL_KIND_BLOCK && !the.ordered ? 2 * MIB : 0;
+        EQUAL(stats().alloc_bytes + probes_chunk, COUNTER(used_bytes) + COUNTER(pinned_bytes));
     }
 }
 

@@ -91,7 +91,10 @@ EACH(STREAM_KINDS, a_free_or_a_record_on_a_peers_stream_is_ordered_by_it) {
         if (recorded)
             PASSES(gpupool_record_stream(ptr, peer));
         give_on(recorded ? the.stream : peer, ptr);
+        forbid_growth();
         SAME(take_busy(the.stream, SIZE), ptr);
+        give(ptr);
+        OK(cuStreamSynchronize(the.stream));
     }
     EQUAL(device_stats(1).alloc_bytes, 0);
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { HANG_SECONDS = 120, STAMP_BYTES = 64 };
+enum { HANG_SECONDS = 60, STAMP_BYTES = 64 };
 
 #define PAGES GPUPOOL_KIND_PAGES, .ordered = true
 #define STREAM_BLOCKS GPUPOOL_KIND_BLOCK, .ordered = true
@@ -226,6 +226,14 @@ bool has_stamp(void *ptr, size_t size, int byte) {
 
 bool overlap(const void *one, const void *other, size_t size) {
     return (uintptr_t)one < (uintptr_t)other + size && (uintptr_t)other < (uintptr_t)one + size;
+}
+
+void forbid_growth(void) {
+    PASSES(gpupool_pool_set_limit(the.pool, stats().alloc_bytes));
+}
+
+void promise_announcements(void) {
+    PASSES(gpupool_configure("captures:announced"));
 }
 
 void leave_free(size_t bytes) {

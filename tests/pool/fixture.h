@@ -122,6 +122,12 @@ bool has_stamp(void *ptr, size_t size, int byte);
 
 bool overlap(const void *one, const void *other, size_t size);
 
+/* From now on the pool cannot grow, so a stream may be made to wait for another's memory. */
+void forbid_growth(void);
+
+/* Promises that every capture is announced, which lets the library ask about whole contexts. */
+void promise_announcements(void);
+
 /* Takes all of the device's free memory but `bytes`, behind the library's back. */
 void leave_free(size_t bytes);
 

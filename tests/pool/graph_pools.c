@@ -141,7 +141,8 @@ EACH(STREAM_KINDS, a_released_pool_returns_behind_all_of_the_contexts_work) {
     work_on(another_stream(), output, SIZE);
     PASSES(gpupool_free_deferred(output));
     PASSES(gpupool_graph_pool_release(shared));
-    SAME(take_busy(the.stream, SIZE), output);
+    forbid_growth();
+    take_busy(the.stream, SIZE);
 }
 
 EACH(STREAM_KINDS, memory_held_for_a_branch_serves_the_next_capture) {

@@ -64,6 +64,7 @@ static void *unlock(void *ptr) {
 }
 
 EACH_ON(SIM, CUDA_KINDS, an_unlock_during_the_frees_wait_still_waits_for_later_work) {
+    promise_announcements(); /* or the free would hold up the launch, as cudaFree does */
     void *ptr = take(8 * MIB);
     PASSES(gpupool_lock(ptr));
     OK(gpupool_sim_gate(another_stream()));

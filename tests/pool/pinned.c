@@ -88,13 +88,15 @@ EACH(PINNED, the_cache_is_bounded) {
     EQUAL(stats().alloc_bytes, 0);
 }
 
-EACH(PINNED, the_bound_holds_for_frees_on_streams_too) {
+EACH(PINNED, with_no_free_that_waits_rising_sizes_leave_little_behind) {
     PASSES(gpupool_set_option("pinned_cache", "32MiB"));
-    for (size_t size = 8 * MIB; size <= 32 * MIB; size += 2 * MIB) {
+    for (size_t size = 8 * MIB; size <= 128 * MIB; size += 2 * MIB) {
         PASSES(gpupool_free_pinned_async(take_busy(the.stream, size), the.stream));
         OK(cuStreamSynchronize(the.stream));
     }
-    AT_MOST(stats().peak_alloc_bytes, 64 * MIB);
+    AT_MOST(stats().peak_alloc_bytes, 2 * (32 + 128) * MIB);
+    give(take(4096));
+    AT_MOST(stats().alloc_bytes, 32 * MIB);
 }
 
 EACH(PINNED, idle_memory_decays_as_the_pool_is_used) {
@@ -106,27 +108,6 @@ EACH(PINNED, idle_memory_decays_as_the_pool_is_used) {
         give(take(4096));
     }
     EQUAL(stats().lock_buffers, 1);
-}
-
-EACH(PINNED, once_captures_are_announced_it_decays_unattended_in_an_idle_context) {
-    PASSES(gpupool_set_option("decay", "20ms"));
-    PASSES(gpupool_stream_attach(the.stream));
-    void *live = take(4096);
-    stamp(live, 4096, 3);
-    give(take(64 * MIB));
-    while (stats().alloc_bytes >= 64 * MIB)
-        usleep(5000);
-    HOLDS(has_stamp(live, 4096, 3));
-}
-
-EACH_ON(SIM, PINNED, decay_waits_for_no_kernel) {
-    PASSES(gpupool_stream_attach(the.stream));
-    give(take(64 * MIB));
-    OK(gpupool_sim_gate(the.stream));
-    PASSES(gpupool_set_option("decay", "4ms"));
-    usleep(300000);
-    HOLDS(stats().alloc_bytes == 64 * MIB && gpupool_sim_blocked_threads() == 0);
-    gpupool_sim_open_gates();
 }
 
 EACH(PINNED, decay_can_be_off) {

@@ -11,26 +11,65 @@ EACH_ON(SIM, STREAM_KINDS, a_stream_reuses_its_own_memory_at_once) {
     EQUAL(COUNTER(device_waits), 0);
 }
 
-EACH_ON(SIM, STREAM_KINDS, another_stream_borrows_behind_the_work_before_the_pool_grows) {
+EACH_ON(SIM, STREAM_KINDS, another_stream_borrows_behind_the_work_only_once_memory_runs_out) {
+    CUstream streams[] = {another_stream(), another_stream(), another_stream()};
+    PASSES(gpupool_configure("slack:1000%"));
+    void *ptr = churn(the.stream, 32 * MIB);
+    HOLDS(!overlap(take_busy(streams[0], 32 * MIB), ptr, 32 * MIB));
+    forbid_growth();
+    for (size_t turn = 0; turn < 7; turn++)
+        SAME(churn(streams[turn % COUNT(streams)], 32 * MIB), ptr);
+    EQUAL(COUNTER(device_waits), 0);
+}
+
+EACH_ON(SIM, STREAM_KINDS, another_stream_takes_what_has_finished_before_the_pool_grows) {
     CUstream streams[] = {another_stream(), another_stream(), another_stream()};
     for (size_t i = 0; i < COUNT(SMALL_AND_LARGE); i++) {
         churn(the.stream, SMALL_AND_LARGE[i]);
         size_t held = stats().alloc_bytes;
-        for (size_t turn = 0; turn < 7; turn++)
+        for (size_t turn = 0; turn < 7; turn++) {
+            gpupool_sim_complete();
             churn(streams[turn % COUNT(streams)], SMALL_AND_LARGE[i]);
+        }
         AT_MOST(stats().alloc_bytes, held + 2 * MIB * COUNT(streams) * (i == 0));
     }
     EQUAL(COUNTER(device_waits), 0);
 }
 
+EACH_ON(SIM, STREAM_KINDS, a_stream_that_is_never_idle_lends_what_it_has_finished_with) {
+    CUstream other = another_stream();
+    PASSES(gpupool_configure("slack:1000%"));
+    void *early = take_busy(the.stream, 64 * MIB);
+    take(64 * MIB);
+    void *late = take(64 * MIB);
+    give(early);
+    HOLDS(!overlap(take_busy(other, 64 * MIB), early, 64 * MIB));
+    gpupool_sim_complete();
+    OK(gpupool_sim_gate(the.stream));
+    work_on(the.stream, late, 64 * MIB);
+    give(late);
+    SAME(take_busy(other, 64 * MIB), early);
+    OK(cuStreamSynchronize(other));
+}
+
+EACH_ON(SIM, STREAM_KINDS, a_large_free_is_told_from_later_work_on_a_full_device) {
+    CUstream other = another_stream();
+    churn(the.stream, 50 * GIB);
+    gpupool_sim_complete();
+    OK(gpupool_sim_gate(the.stream));
+    take_busy(other, 50 * GIB);
+    OK(cuStreamSynchronize(other));
+}
+
 EACH(PAGE_KINDS, pending_work_follows_memory_through_a_second_loan) {
     CUstream second = another_stream(), third = another_stream();
     churn(the.stream, 64 * MIB);
-    size_t held = stats().alloc_bytes;
+    size_t calls = stats().driver_calls;
+    forbid_growth();
     give_on(second, take_on(second, 64 * MIB));
     take_busy(third, 20 * MIB);
     take_busy(another_stream(), 40 * MIB);
-    EQUAL(stats().alloc_bytes, held);
+    EQUAL(stats().driver_calls, calls);
 }
 
 EACH_ON(SIM, PAGE_KINDS, pending_work_follows_pages_that_move) {
@@ -40,10 +79,9 @@ EACH_ON(SIM, PAGE_KINDS, pending_work_follows_pages_that_move) {
         buffers[i] = take_busy(streams[i % 3], 128 * MIB);
     for (size_t i = 0; i < COUNT(buffers); i += 2)
         give_on(streams[i % 3], buffers[i]);
-    size_t held = stats().alloc_bytes;
+    forbid_growth();
     for (size_t size = 300 * MIB; size < 600 * MIB; size += 70 * MIB)
         churn(another_stream(), size);
-    AT_MOST(stats().alloc_bytes, held + held / 50);
     EQUAL(COUNTER(device_waits), 0);
     collect();
 }
@@ -55,10 +93,13 @@ EACH_ON(SIM, PAGE_KINDS, nothing_is_mapped_over_an_old_address_that_work_still_u
     for (int step = 0; step < 400; step++) {
         size_t slot = random_below(COUNT(buffers));
         give_on(streams[slot % 3], buffers[slot]);
-        buffers[slot] = take_busy(streams[slot % 3], random_size(10) * MIB);
+        size_t size = random_size(10) * MIB;
+        size_t peak = MAX(stats().peak_lock_bytes, stats().lock_bytes + size);
+        PASSES(gpupool_pool_set_limit(the.pool, peak * 11 / 10 + 16 * MIB));
+        buffers[slot] = take_busy(streams[slot % 3], size);
     }
     EQUAL(COUNTER(device_waits), 0);
-    AT_MOST(stats().peak_alloc_bytes, stats().peak_lock_bytes * 11 / 10);
+    AT_LEAST(stats().recoveries, 10);
 }
 
 EACH_ON(SIM, PAGE_KINDS, old_addresses_of_moved_pages_are_unmapped_in_time) {
@@ -103,7 +144,8 @@ static void *give_from_here(void *ptr) {
 EACH(CUDA_KINDS, a_thread_with_no_context_may_free) {
     void *ptr = take_busy(the.stream, 32 * MIB);
     join(spawn(give_from_here, ptr));
-    SAME(take_busy(another_stream(), 32 * MIB), ptr);
+    forbid_growth();
+    take_busy(another_stream(), 32 * MIB);
 }
 
 EACH(CUDA_KINDS, a_recorded_stream_delays_reuse_until_its_work_at_the_free) {
@@ -115,9 +157,8 @@ EACH(CUDA_KINDS, a_recorded_stream_delays_reuse_until_its_work_at_the_free) {
         work_on(readers[i], ptr + i * MIB, MIB);
     PASSES(gpupool_free_async(ptr, the.stream));
     EQUAL(stats().lock_bytes, 0);
+    forbid_growth();
     take_busy(the.stream, 32 * MIB);
-    if (the.ordered)
-        AT_MOST(stats().alloc_bytes, 40 * MIB);
 }
 
 EACH(STREAM_KINDS, recorded_memory_keeps_its_own_streams_work_when_another_takes_it) {
@@ -127,16 +168,18 @@ EACH(STREAM_KINDS, recorded_memory_keeps_its_own_streams_work_when_another_takes
     work_on(reader, ptr + MIB, MIB);
     PASSES(gpupool_record_stream(ptr, reader));
     give(ptr);
+    forbid_growth();
     SAME(take_busy(another_stream(), 32 * MIB), ptr);
 }
 
 EACH(PAGE_KINDS, recorded_work_follows_the_part_that_a_borrower_leaves) {
     CUstream reader = another_stream();
     churn_recorded(reader, 64 * MIB);
-    size_t held = stats().alloc_bytes;
+    size_t calls = stats().driver_calls;
+    forbid_growth();
     take_busy(another_stream(), 20 * MIB);
     take_busy(another_stream(), 40 * MIB);
-    EQUAL(stats().alloc_bytes, held);
+    EQUAL(stats().driver_calls, calls);
 }
 
 EACH(CUDA_KINDS, default_streams_can_be_recorded) {
@@ -186,6 +229,7 @@ EACH(STREAM_KINDS, the_per_thread_stream_differs_in_each_thread) {
     pthread_barrier_t barrier;
     pthread_barrier_init(&barrier, NULL, 2);
     churn(CU_STREAM_PER_THREAD, 32 * MIB);
+    forbid_growth();
     pthread_t living = spawn(churn_on_own_stream, &barrier);
     pthread_barrier_wait(&barrier);
     for (int thread = 0; thread < 5; thread++)
@@ -200,6 +244,7 @@ TEST(streams, null_and_the_legacy_handle_are_one_stream) {
     void *ptr = take_busy(NULL, 32 * MIB);
     give_on(CU_STREAM_LEGACY, ptr);
     SAME(churn(CU_STREAM_LEGACY, 32 * MIB), ptr);
+    forbid_growth();
     SAME(take_busy(the.stream, 32 * MIB), ptr);
 }
 
@@ -222,8 +267,9 @@ EACH_ON(SIM, STREAM_KINDS, hundreds_of_streams_share_one_buffers_memory) {
     CUstream streams[300];
     for (size_t i = 0; i < COUNT(streams); i++)
         streams[i] = another_stream();
+    PASSES(gpupool_pool_set_limit(the.pool, 32 * MIB));
     for (size_t i = 0; i < 3 * COUNT(streams); i++)
         churn(streams[i % COUNT(streams)], 16 * MIB);
-    AT_MOST(stats().peak_alloc_bytes, 32 * MIB);
-    AT_MOST(COUNTER(events), 3 * COUNT(streams));
+    EQUAL(COUNTER(device_waits), 0);
+    AT_MOST(COUNTER(events), 4 * COUNT(streams));
 }

@@ -1,9 +1,6 @@
 /* Which calls wait for the device, and for whom. */
 #include "pool/fixture.h"
 
-#include <stdatomic.h>
-#include <unistd.h>
-
 /* Work that only a wait for this context covers. */
 static void work_in(CUcontext context, void *ptr, size_t size) {
     OK(cuCtxPushCurrent(context));
@@ -75,7 +72,8 @@ EACH_ON(SIM, DEVICE_KINDS, a_free_does_not_wait_for_a_device_that_is_no_peer) {
 EACH_ON(SIM, CUDA_KINDS, a_free_whose_wait_fails_leaves_the_buffer_with_the_caller) {
     void *ptr = take(4096);
     for (int locked = 0; locked < 2; locked++) {
-        gpupool_sim_fail("cuCtxSynchronize", 1, CUDA_ERROR_ILLEGAL_ADDRESS, false);
+        gpupool_sim_fail(the.kind == GPUPOOL_KIND_PINNED ? "cuMemFreeHost" : "cuMemFree", 1,
+                         CUDA_ERROR_ILLEGAL_ADDRESS, false);
         REFUSES(locked ? gpupool_unlock(ptr) : gpupool_free(ptr), DRIVER);
         EQUAL(gpupool_last_driver_error(), CUDA_ERROR_ILLEGAL_ADDRESS);
         EQUAL(range_of(ptr).state, locked ? GPUPOOL_STATE_FREED_LOCKED : GPUPOOL_STATE_IN_USE);
@@ -87,6 +85,30 @@ EACH_ON(SIM, CUDA_KINDS, a_free_whose_wait_fails_leaves_the_buffer_with_the_call
     PASSES(gpupool_unlock(ptr));
     EQUAL(stats().lock_bytes, 0);
 }
+
+EACH_ON(SIM, BLOCK_KINDS, with_captures_announced_a_free_only_synchronizes) {
+    promise_announcements();
+    give(take(4096));
+    uint64_t calls = COUNTER(memory_calls);
+    void *ptr = take_busy(the.stream, 4096);
+    gpupool_sim_fail("cuCtxSynchronize", 1, CUDA_ERROR_ILLEGAL_ADDRESS, false);
+    REFUSES(gpupool_free(ptr), DRIVER);
+    free_and_reuse(ptr, 4096);
+    EQUAL(COUNTER(memory_calls), calls);
+}
+
+EACH_ON(SIM, DEVICE_KINDS, a_free_waits_on_a_device_with_no_room_for_a_probe) {
+    void *ptr = take(8 * MIB);
+    leave_free(0);
+    work_in(current_context(), ptr, 8 * MIB);
+    PASSES(gpupool_free(ptr));
+    take_busy(the.stream, 8 * MIB);
+}
+
+/* Where the user has chosen `backing:blocks`, a miss may wait. */
+#define DEFAULT_KINDS(X, ...)   \
+    BLOCK_KINDS(X, __VA_ARGS__) \
+    PAGE_KINDS(X, __VA_ARGS__) X(no_vmm, __VA_ARGS__) X(framework, __VA_ARGS__)
 
 /* A wait would hang: the kernel ends only when this thread goes on. */
 static void allocate_beside_a_waiting_kernel(void) {
@@ -100,11 +122,11 @@ static void allocate_beside_a_waiting_kernel(void) {
     gpupool_sim_open_gates();
 }
 
-EACH_ON(SIM, DEVICE_KINDS, no_allocation_waits_for_a_kernel_that_waits_for_the_host) {
+EACH_ON(SIM, DEFAULT_KINDS, no_allocation_waits_for_a_kernel_that_waits_for_the_host) {
     allocate_beside_a_waiting_kernel();
 }
 
-EACH_ON("driver:12000", DEVICE_KINDS, no_allocation_waits_without_context_events) {
+EACH_ON("driver:12000", DEFAULT_KINDS, no_allocation_waits_without_context_events) {
     allocate_beside_a_waiting_kernel();
 }
 
@@ -125,7 +147,7 @@ EACH_ON(SIM, BLOCK_KINDS, a_busy_device_that_is_no_peer_holds_up_no_release) {
     use_device(1);
     OK(gpupool_sim_gate(NULL));
     use_device(0);
-    take(300 * MIB);
+    give(take(300 * MIB));
     EQUAL(stats().alloc_bytes, 300 * MIB);
 }
 
@@ -160,24 +182,17 @@ EACH_ON(SIM, CUDA_KINDS, a_waiting_gc_holds_up_no_other_thread) {
     use_the_pool_while_a_thread_waits(spawn(collect_and_wait, NULL));
 }
 
-static atomic_bool announced;
-
-static void *announce(void *unused) {
-    PASSES(gpupool_capture_begin(NULL));
-    announced = true;
-    return unused;
-}
-
-EACH_ON(SIM, BLOCK_KINDS, a_capture_begins_only_after_the_frees_in_flight) {
+EACH_ON(SIM, BLOCK_KINDS, a_capture_begins_beside_a_free_that_waits) {
+    promise_announcements();
+    CUstream captured = another_stream();
     void *ptr = take(4096);
     OK(gpupool_sim_gate(the.stream));
     pthread_t freeing = spawn(free_and_wait, ptr);
     await_blocked_thread();
-    pthread_t announcing = spawn(announce, NULL);
-    usleep(20000);
-    HOLDS(!announced);
+    PASSES(gpupool_capture_begin(NULL));
+    OK(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     gpupool_sim_open_gates();
     join(freeing);
-    join(announcing);
+    end_capture(captured);
     PASSES(gpupool_capture_end());
 }

@@ -8,4 +8,4 @@ echo_function echo;
     GP_HOOK_AS(echo_##symbol, #symbol, EIGHT_WORDS) {                \
         return echo(#symbol, (uintptr_t[]){a, b, c, d, e, f, g, h}); \
     }
-GP_PRELOAD_TABLE(DEFINE, DEFINE, DEFINE)
+GP_PRELOAD_TABLE(DEFINE, DEFINE, DEFINE, DEFINE)

@@ -9,7 +9,7 @@ typedef CUresult (*resolver)(const char *, void **, int, cuuint64_t,
                              CUdriverProcAddressQueryResult *);
 
 #define SYMBOL(symbol, name, version) #symbol,
-static const char *const hooked[] = {GP_PRELOAD_TABLE(SYMBOL, SYMBOL, GP_ROW_SKIP)};
+static const char *const hooked[] = {GP_PRELOAD_TABLE(SYMBOL, SYMBOL, SYMBOL, GP_ROW_SKIP)};
 enum { HOOK_COUNT = sizeof hooked / sizeof *hooked };
 
 static void *driver, *preload, *real_functions[HOOK_COUNT];
@@ -69,7 +69,7 @@ Test(lookups, every_hook_around_its_first_version_and_at_the_newest) {
     const struct {
         const char *name;
         int version;
-    } rows[] = {GP_PRELOAD_TABLE(ROW, ROW, ROW)};
+    } rows[] = {GP_PRELOAD_TABLE(ROW, ROW, ROW, ROW)};
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
         const int versions[] = {rows[i].version - 10, rows[i].version, 13000, 99000};
         for (int attempt = 0; attempt < 12; attempt++)

@@ -31,7 +31,11 @@ int gp_hook_host_free(void *ptr) FORWARD("host_free")
 int gp_hook_free_async(CUdeviceptr ptr, CUstream stream,
                        CUresult (*driver_free)(CUdeviceptr, CUstream)) FORWARD("free_async")
 void gp_hook_adjust_free_bytes(size_t *free_bytes) { note("adjust"); }
-bool gp_hook_release_caches(void) { note("release"); return true; }
+int gp_hook_device_of_stream(CUstream stream) { return 0; }
+bool gp_hook_release_caches(int device, bool may_wait) { note(may_wait ? "wait" : "release"); return true; }
+void gp_hook_launch_begin(void) { note("launch"); }
+void gp_hook_launch_end(void) { note("launched"); }
+void gp_hook_context_created(void) { note("created"); }
 void gp_hook_never_reuse(CUdeviceptr address) { note("never_reuse"); }
 void gp_hook_requested_size(CUdeviceptr base, size_t *size) { note("size"); }
 void gp_hook_capture_begin(CUcontext context) { note("begin"); }
@@ -43,6 +47,8 @@ gpupool_status gp_hook_claim_summary(void) { return GPUPOOL_ERROR_BUSY; }
 void gp_hook_exit_stats(int device, gpupool_stats *stats) {}
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters) */
+
+static CUmemAllocationProp third; /* the one argument that a hook looks into */
 
 static struct {
     const char *symbol;
@@ -79,7 +85,7 @@ static const char *call(const char *symbol, CUresult result, uintptr_t first, ui
     CUresult (*hook)(EIGHT_WORDS) = gp_row_hook(gp_row_of_symbol(symbol));
     watched = (__typeof__(watched)){.symbol = symbol, .result = result};
     *pool_calls = '\0';
-    cr_assert_eq(hook(first, second, 3, 4, 5, 6, 7, 8), result, "%s", symbol);
+    cr_assert_eq(hook(first, second, (uintptr_t)&third, 4, 5, 6, 7, 8), result, "%s", symbol);
     cr_assert(watched.count > 0 && (!first || watched.arguments[0] == first), "%s", symbol);
     return pool_calls;
 }
@@ -87,21 +93,32 @@ static const char *call(const char *symbol, CUresult result, uintptr_t first, ui
 #define SYMBOL(symbol, name, version) #symbol,
 
 Test(table, every_hook_calls_its_own_function_and_returns_its_error) {
-    const char *const symbols[] = {GP_PRELOAD_TABLE(SYMBOL, SYMBOL, GP_ROW_SKIP)};
+    const char *const symbols[] = {GP_PRELOAD_TABLE(SYMBOL, SYMBOL, SYMBOL, GP_ROW_SKIP)};
     for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
         call(symbols[i], CUDA_ERROR_UNKNOWN, 1, 2);
         cr_assert_eq(watched.count, 1, "%s", symbols[i]);
     }
 }
 
-Test(table, other_allocators_are_tried_twice_with_all_their_arguments) {
+Test(table, other_allocators_are_tried_again_with_all_their_arguments) {
     const char *const symbols[] = {"cuLibraryLoadData", "cuLibraryLoadFromFile",
-                                   GP_PRELOAD_TABLE(GP_ROW_SKIP, SYMBOL, GP_ROW_SKIP)};
+                                   GP_PRELOAD_TABLE(GP_ROW_SKIP, SYMBOL, GP_ROW_SKIP, GP_ROW_SKIP)};
     for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
-        cr_assert_str_eq(call(symbols[i], CUDA_ERROR_OUT_OF_MEMORY, 1, 2), "release");
-        cr_assert_eq(watched.count, 2);
+        cr_assert_str_eq(call(symbols[i], CUDA_ERROR_OUT_OF_MEMORY, 1, 2), "release wait");
+        cr_assert_eq(watched.count, 3);
         for (unsigned word = 0; word < (i < 2 ? 8 : 6); word++)
-            cr_assert_eq((unsigned)watched.arguments[word], word + 1, "%s", symbols[i]);
+            cr_assert_eq((unsigned)watched.arguments[word],
+                         word == 2 ? (unsigned)(uintptr_t)&third : word + 1, "%s", symbols[i]);
+    }
+}
+
+Test(table, launches_are_reported_but_not_while_memory_is_released_for_them) {
+    const char *const symbols[] = {GP_PRELOAD_TABLE(GP_ROW_SKIP, GP_ROW_SKIP, SYMBOL, GP_ROW_SKIP)};
+    for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++) {
+        cr_assert_str_eq(call(symbols[i], CUDA_SUCCESS, 1, 2), "launch launched");
+        cr_assert_eq(watched.arguments[7], 8);
+        cr_assert_str_eq(call(symbols[i], CUDA_ERROR_OUT_OF_MEMORY, 1, 2),
+                         "launch launched release launch launched wait launch launched");
     }
 }
 

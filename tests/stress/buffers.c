@@ -11,20 +11,31 @@ size_t any_size(worker *self) {
     return one_in(self, 3) ? power : power + below(self, power); /* some repeat, for exact hits */
 }
 
-/* An allocation may fail only once there is nothing more to collect. */
-static void check_nothing_was_spare(gpupool_pool *pool) {
-    gpupool_stats before, after;
+/* An allocation may fail only once there is nothing more to collect, or that would not be enough.
+ */
+static void check_nothing_would_help(const buffer *refused) {
+    gpupool_pool *pool = pool_of_account(refused->account);
+    gpupool_stats before, after, own;
+    size_t device_free = SIZE_MAX;
     OK(gpupool_pool_get_stats(pool, &before));
+    OK(gpupool_pool_get_stats(refused->pool ? refused->pool : pool, &own));
     OK(gpupool_pool_gc(pool));
     OK(gpupool_pool_get_stats(pool, &after));
-    REQUIRE_EQUAL(after.alloc_bytes, before.alloc_bytes);
+    size_t held = after.lock_bytes, size = refused->size;
+    if (refused->account < the.devices) {
+        OK(gpupool_mem_info(refused->account, &device_free, NULL));
+        held = gpupool_sim_get_counters(refused->account).used_bytes;
+        size = gp_round_up(size, GP_CHUNK);
+    }
+    REQUIRE(after.alloc_bytes == before.alloc_bytes || size > device_free ||
+            size + held > after.limit_bytes || refused->size + own.lock_bytes > own.limit_bytes);
 }
 
 bool was_served(gpupool_status status, const buffer *made) {
     if (status == GPUPOOL_ERROR_OUT_OF_MEMORY && the.era.scarce) {
         REQUIRE(!made->ptr);
-        if (the.worker_count == 1 && the.era.announced)
-            check_nothing_was_spare(pool_of_account(made->account));
+        if (the.worker_count == 1)
+            check_nothing_would_help(made);
         return false;
     }
     OK(status);

@@ -10,7 +10,7 @@ static gpupool_pool *any_pool(worker *self) {
 
 void collect(worker *self) {
     if (the.preloaded && one_in(self, 4))
-        gp_hook_release_caches();
+        gp_hook_release_caches(0, true);
     else
         OK(gpupool_pool_gc(any_pool(self)));
 }

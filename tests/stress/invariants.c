@@ -108,11 +108,12 @@ static void check_owner(const gp_cache *cache) {
     REQUIRE(!cache->lazy || cache->attached);
     REQUIRE(cache->owned || (!cache->attached && !cache->graph && cache->key == GP_NO_KEY));
     REQUIRE(cache->lazy || (cache->lazy_key == GP_NO_KEY && cache->lazy_stream == GP_NO_KEY));
-    REQUIRE(!cache->graph || (!cache->attached && cache->key == GP_NO_KEY));
-    for (int mark = 0; mark < GP_MARKS; mark++) {
-        REQUIRE(!cache->marks[mark] || cache->marks[mark]->owners);
-        REQUIRE(!cache->marks[mark] || (cache->heap->commons && cache != cache->heap->commons));
-    }
+    REQUIRE(!cache->graph || (!cache->lazy && cache->key == GP_NO_KEY));
+    const gp_marks *marks = &cache->marks;
+    REQUIRE(marks->finished < marks->next && marks->latest <= marks->next);
+    REQUIRE(!marks->count || (cache->heap->commons && cache != cache->heap->commons));
+    REQUIRE(marks->count ? marks->pending[marks->count - 1].number == marks->next - 1
+                         : marks->finished == marks->next - 1);
 }
 
 /* Returns the number of its ranges. */
@@ -189,7 +190,7 @@ static void check_pending(const gp_heap *heap, size_t buffers_in_tables) {
         REQUIRE(first->cache->heap == heap && range->state == GP_PENDING && range->holds == first);
         REQUIRE(gp_table_find(&first->cache->table, range->address) == range);
         for (const gp_hold *hold = first; hold; hold = hold->next)
-            REQUIRE(!hold->declared && (!hold->fence || hold->fence->owners));
+            REQUIRE(!hold->declared && (hold->work.context || !hold->work.event));
         bytes += range->size;
     }
     REQUIRE(link == heap->pending_end);

@@ -303,7 +303,7 @@ static void hooks(void) {
     TRY((gp_hook_capture_begin(NULL), GPUPOOL_OK));
     free_hooked(new_hooked(1000, false), first);
     TRY((gp_hook_capture_end(), GPUPOOL_OK));
-    TRY((gp_hook_release_caches(), GPUPOOL_OK));
+    TRY((gp_hook_release_caches(0, true), GPUPOOL_OK));
 }
 
 static void hooked_peers(void) {

@@ -84,7 +84,7 @@ void replace_stream(worker *self) {
     leave_stream(self, replaced);
     close_stream(replaced);
     open_stream(replaced, replaced->device, replaced->role);
-    set_attached(replaced, the.era.announced && one_in(self, 2));
+    set_attached(replaced, one_in(self, 2));
 }
 
 void toggle_attachment(worker *self) {

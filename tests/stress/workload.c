@@ -10,9 +10,8 @@ _Thread_local worker *this_worker;
 
 enum {
     ALWAYS = 1,
-    ANNOUNCED = 2, /* it needs captures to be announced */
-    DIRECT = 4,    /* during a capture it may go to the driver, and break a global one */
-    WAITS = 8
+    DIRECT = 2, /* during a capture it may go to the driver, and break a global one */
+    WAITS = 4
 };
 
 static const struct operation {
@@ -20,25 +19,25 @@ static const struct operation {
     unsigned weight, traits;
 } operations[] = {
     {allocate_on_stream, 400, ALWAYS},
-    {allocate_block, 200, ANNOUNCED | DIRECT},
-    {allocate_pinned, 100, ANNOUNCED | DIRECT},
+    {allocate_block, 200, DIRECT},
+    {allocate_pinned, 100, DIRECT},
     {allocate_host, 20, 0},
     {free_in_order, 300, ALWAYS},
     {free_elsewhere, 150, 0},
-    {free_deferred, 200, ANNOUNCED},
-    {abandon_buffer, 60, ANNOUNCED},
-    {free_garbage, 60, ANNOUNCED | ALWAYS},
-    {free_and_wait, 150, ANNOUNCED | DIRECT | WAITS},
+    {free_deferred, 200, 0},
+    {abandon_buffer, 60, 0},
+    {free_garbage, 60, ALWAYS},
+    {free_and_wait, 150, DIRECT | WAITS},
     {use_buffer, 50, 0},
     {move_buffer, 50, 0},
     {record_stream, 60, 0},
     {send_buffer, 80, 0},
     {receive_buffer, 80, ALWAYS},
-    {lock_buffer, 30, ANNOUNCED},
-    {unlock_buffer, 60, ANNOUNCED | ALWAYS},
+    {lock_buffer, 30, 0},
+    {unlock_buffer, 60, ALWAYS},
     {find_buffer, 10, 0},
     {replace_stream, 10, 0},
-    {toggle_attachment, 5, ANNOUNCED},
+    {toggle_attachment, 5, 0},
     {wait_for_stream, 20, 0},
     {switch_context, 20, 0},
     {capture_graph, 10, 0},
@@ -47,12 +46,12 @@ static const struct operation {
     {free_output, 20, 0},
     {borrow_from_graph_pool, 10, 0},
     {destroy_graphs, 5, 0},
-    {collect, 4, ANNOUNCED | WAITS},
+    {collect, 4, WAITS},
     {read_statistics, 4, 0},
     {list_pool, 1, 0},
-    {replace_pool, 2, ANNOUNCED},
+    {replace_pool, 2, 0},
     {let_devices_catch_up, 5, WAITS},
-    {change_options, 1, ANNOUNCED},
+    {change_options, 1, 0},
 };
 _Static_assert(COUNT(operations) <= OPERATIONS_MAX, "each has a weight");
 
@@ -130,8 +129,7 @@ void start_world(uint64_t seed, size_t workers, int devices, bool preloaded) {
 }
 
 static void draw_weights(era *drawn) {
-    unsigned barred = (drawn->announced ? 0 : ANNOUNCED) | (drawn->global_captures ? DIRECT : 0) |
-                      (one_in(&director, 2) ? WAITS : 0);
+    unsigned barred = (drawn->global_captures ? DIRECT : 0) | (one_in(&director, 2) ? WAITS : 0);
     unsigned total = 0;
     for (size_t i = 0; i < COUNT(operations); i++) {
         unsigned traits = operations[i].traits;
@@ -160,7 +158,9 @@ static void draw_scarcity(void) {
 
 static void draw_era(void) {
     era *drawn = &the.era;
-    drawn->announced = the.preloaded || !one_in(&director, 5);
+    drawn->announced = the.preloaded || one_in(&director, 2);
+    OK(gpupool_set_option("captures",
+                          drawn->announced && !one_in(&director, 3) ? "announced" : "any"));
     drawn->global_captures = one_in(&director, 4);
     drawn->scarce = one_in(&director, 4);
     drawn->restless = one_in(&director, 2) && the.worker_count > 1;
@@ -173,13 +173,11 @@ static void draw_era(void) {
     draw_scarcity();
     for (int i = 0; i < 8; i++)
         change_options(&director);
-    if (!drawn->announced)
-        OK(gpupool_configure("cache:on")); /* without it every call is a synchronous one */
 }
 
 static void open_drawn_stream(stream *opened, int device, int role) {
     open_stream(opened, device, role);
-    set_attached(opened, the.era.announced && role != PER_THREAD && one_in(&director, 2));
+    set_attached(opened, role != PER_THREAD && one_in(&director, 2));
 }
 
 static void open_streams(void) {

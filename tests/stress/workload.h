@@ -69,7 +69,7 @@ typedef struct worker {
 } worker;
 
 typedef struct era {
-    bool announced; /* without this, only the calls that are safe beside an unannounced capture */
+    bool announced;       /* its captures are, whether or not it promises so */
     bool global_captures; /* these rule out the calls that go to the driver during a capture */
     bool scarce;          /* memory may run out */
     bool restless;        /* threads nap, and on waking cut in on each other */

@@ -7,6 +7,7 @@
 #include "rivals/rivals.h"
 #include <err.h>
 #include <jemalloc/jemalloc.h>
+#include <stdarg.h>
 
 /* The replay's device reports through this. */
 int cli_error(const char *format, ...) {

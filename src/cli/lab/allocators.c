@@ -19,9 +19,23 @@ static bool succeeded(gpupool_status status) {
     return status == GPUPOOL_OK;
 }
 
-static bool blocks_start(const gpupool_rival_device *given) {
+/* A replay captures nothing, and its figures must not depend on the time. */
+static bool start_pool(const gpupool_rival_device *given) {
     device = given;
-    return succeeded(gpupool_configure("publish:off")) && succeeded(gpupool_device_pool(&pool, 0));
+    return succeeded(gpupool_configure("publish:off,decay:off,captures:announced")) &&
+           succeeded(gpupool_device_pool(&pool, 0));
+}
+
+/* Blocks go back sooner under the preload, which any call of one of its hooks wakes. */
+static bool blocks_start(const gpupool_rival_device *given) {
+    char path[PATH_MAX + 64];
+    snprintf(path, sizeof path, "%s/" CLI_PRELOAD_NAME, cli_lib_dir());
+    void *preload = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    CUresult (*hook)(CUdeviceptr) = preload ? dlsym(preload, "cuMemFree_v2") : NULL;
+    if (!hook)
+        return !cli_error("cannot load the preload: %s", dlerror());
+    hook(0);
+    return start_pool(given);
 }
 
 static bool blocks_alloc(gpupool_rival_buffer *buffer, unsigned stream) {
@@ -37,7 +51,7 @@ static void blocks_free(const gpupool_rival_buffer *buffer, unsigned stream) {
 }
 
 static bool pages_start(const gpupool_rival_device *given) {
-    bool started = blocks_start(given);
+    bool started = start_pool(given);
     for (unsigned i = 0; started && i < device->stream_count; i++)
         started = succeeded(gpupool_stream_attach(device->streams[i]));
     return started;

@@ -5,6 +5,7 @@ PAGES: int
 GRAPH: int
 PINNED: int
 HOST: int
+IN_ORDER: int
 
 class Allocation:
     @property

@@ -11,12 +11,13 @@ from cupy.cuda.device import get_device_id
 
 from . import devices, pools, streams
 from ._library import call
-from ._native import PAGES, PINNED, Allocation, allocate
+from ._native import IN_ORDER, PAGES, PINNED, Allocation, allocate
 from ._recovery import retry_after_collecting
 from .diagnostics import oom_report_string
 from .errors import OutOfMemoryError
 
 _PER_THREAD_STREAM = 2
+_PAGES, _PINNED = PAGES | IN_ORDER, PINNED | IN_ORDER
 
 _own_pool = cupy.get_default_memory_pool()
 _own_pinned_pool = cupy.get_default_pinned_memory_pool()
@@ -44,7 +45,7 @@ def _start_device(device: int) -> int:
 
 def _is_cupys(stream: Any) -> bool:
     """Another library's stream may be destroyed unannounced, and the per-thread one differs by
-    thread. Their buffers are reused only after all the work that is queued at their free."""
+    thread, so neither can be attached."""
     return (
         type(stream) is cupy.cuda.Stream
         and getattr(stream, "_foreign_stream_ref", None) is None
@@ -59,10 +60,10 @@ def _attach(stream: int) -> None:
             _attached.add(stream)
 
 
-def _recover(size: int, device: int, stream: int) -> Allocation:
+def _recover(size: int, device: int, stream: Any) -> Allocation:
     _own_pool.free_all_blocks()
-    pool = _handles[device]
-    if buffer := retry_after_collecting(lambda: allocate(Allocation, PAGES, size, pool, 0, stream)):
+    arguments = (Allocation, _PAGES, size, _handles[device], 0, stream.ptr, stream)
+    if buffer := retry_after_collecting(lambda: allocate(*arguments)):
         return buffer
     raise _out_of_memory(size, device) from None
 
@@ -86,9 +87,9 @@ class MemoryPool:
         if handle and handle not in _attached and _is_cupys(stream):
             _attach(handle)
         try:
-            buffer = allocate(Allocation, PAGES, size, pool, 0, handle)
+            buffer = allocate(Allocation, _PAGES, size, pool, 0, handle, stream)
         except OutOfMemoryError:
-            buffer = _recover(size, device, handle)
+            buffer = _recover(size, device, stream)
         return MemoryPointer(UnownedMemory(buffer.ptr, size, buffer, device), 0)
 
     def free_all_blocks(self, stream: object = None) -> None:
@@ -122,9 +123,9 @@ class PinnedMemoryPool:
 
     def malloc(self, size: int) -> Any:
         try:
-            buffer: Allocation | None = allocate(Allocation, PINNED, size)
+            buffer: Allocation | None = allocate(Allocation, _PINNED, size)
         except OutOfMemoryError:
-            buffer = retry_after_collecting(lambda: allocate(Allocation, PINNED, size))
+            buffer = retry_after_collecting(lambda: allocate(Allocation, _PINNED, size))
         if buffer is None:
             raise cupy.cuda.memory.OutOfMemoryError(size, pools.pinned_pool().stats().alloc_bytes)
         return PinnedMemoryPointer(buffer, 0)

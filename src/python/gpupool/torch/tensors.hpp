@@ -148,7 +148,7 @@ inline void *allocate_on(device_state &state, DeviceIndex device, cudaStream_t s
 inline gpupool_status give_back(void *ptr) {
     if (C10_UNLIKELY(ptr && observed()))
         tell_observers(ptr, change::freeing);
-    return gpupool_free_deferred(ptr);
+    return gpupool_free_on_own_stream(ptr);
 }
 
 /* Runs in destructors, so it cannot throw. The other errors are a forked child's, those of a driver

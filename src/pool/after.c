@@ -1,0 +1,204 @@
+#include "pool/after.h"
+
+#include "pool/context_wait.h"
+#include "pool/gate.h"
+#include <stdlib.h>
+
+/* Shared by the copies of a gp_after, and kept by its context for reuse. */
+typedef struct gp_event {
+    CUevent handle;
+    atomic_uint owners;
+    atomic_bool done;
+    struct gp_event *next_spare;
+} gp_event;
+
+static bool context_has_died(const gp_after *after) {
+    return after->context_id != after->context->id;
+}
+
+static gp_event *take_spare(gp_context *context) {
+    gp_spin_lock(&context->lock);
+    gp_event *event = context->spare_events;
+    if (event)
+        context->spare_events = event->next_spare;
+    gp_spin_unlock(&context->lock);
+    return event;
+}
+
+static gp_event *create_event(gp_context *context) {
+    gp_event *event = calloc(1, sizeof *event);
+    gp_visit visit;
+    bool made = event && gp_context_enter(context, &visit) == GPUPOOL_OK;
+    if (made) {
+        made = gp_cu.event_create(&event->handle, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS;
+        gp_context_leave(visit);
+    }
+    if (made)
+        return event;
+    free(event);
+    return NULL;
+}
+
+static void drop_event(gp_after *after) {
+    gp_event *event = after->event;
+    gp_context *context = after->context;
+    after->event = NULL;
+    if (!event || --event->owners)
+        return;
+    gp_spin_lock(&context->lock);
+    if (context_has_died(after)) {
+        free(event);
+    } else {
+        event->next_spare = context->spare_events;
+        context->spare_events = event;
+    }
+    gp_spin_unlock(&context->lock);
+}
+
+void gp_after_drop(gp_after *after) {
+    drop_event(after);
+    after->context = NULL;
+}
+
+void gp_events_forget(gp_context *context) {
+    for (gp_event *event; (event = take_spare(context));)
+        free(event);
+}
+
+/* Keeps its event only if that can be recorded again. */
+static void restart(gp_after *after, gp_context *context) {
+    if (after->event &&
+        (after->event->owners > 1 || after->context != context || context_has_died(after)))
+        drop_event(after);
+    *after = (gp_after){context, context->id, context->waits_begun, after->event};
+}
+
+static bool prepare_event(gp_after *after) {
+    gp_event *event = after->event;
+    if (!event) {
+        if (!(event = take_spare(after->context)) && !(event = create_event(after->context)))
+            return false;
+        event->owners = 1;
+        after->event = event;
+    }
+    atomic_store_explicit(&event->done, false, memory_order_relaxed);
+    return true;
+}
+
+static void record_on_context(gp_after *after) {
+    bool recorded =
+        gp_cu.ctx_record_event && after->context != &gp_every_context && gp_gate_enter();
+    if (recorded) {
+        recorded = !context_has_died(after) && prepare_event(after) &&
+                   !gp_cu.ctx_record_event(after->context->handle, after->event->handle);
+        gp_gate_leave();
+    }
+    if (!recorded)
+        drop_event(after);
+}
+
+void gp_after_context(gp_after *after, gp_context *context) {
+    restart(after, context);
+    record_on_context(after);
+}
+
+void gp_after_stream(gp_after *after, gp_context *context, CUstream stream) {
+    restart(after, context);
+    if (!prepare_event(after) || gp_cu.event_record(after->event->handle, stream) != CUDA_SUCCESS)
+        drop_event(after);
+}
+
+static bool may_be_capturing(CUstream stream) {
+    CUstreamCaptureStatus status;
+    return gp_cu.stream_is_capturing(stream, &status) != CUDA_SUCCESS ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/* Recording an event in a capture does it no harm, but asking about that event would. */
+void gp_after_shared_stream(gp_after *after, gp_context *context, CUstream stream) {
+    if (!may_be_capturing(stream)) {
+        gp_after_stream(after, context, stream);
+        if (!may_be_capturing(stream))
+            return;
+    }
+    gp_after_context(after, context);
+}
+
+static bool is_known_done(const gp_after *after) {
+    return !after->context || context_has_died(after) ||
+           after->context->last_wait > after->waits_begun || (after->event && after->event->done);
+}
+
+static CUresult ask(gp_after *after, CUresult (*query_or_wait)(CUevent)) {
+    CUstreamCaptureMode mode = gp_capture_mode_relax();
+    CUresult result = query_or_wait(after->event->handle);
+    gp_capture_mode_restore(mode);
+    if (result == CUDA_SUCCESS)
+        after->event->done = true;
+    else if (result == CUDA_ERROR_CAPTURED_EVENT) /* a whole capture came and went meanwhile */
+        drop_event(after);
+    return result;
+}
+
+bool gp_after_is_done(gp_after *after) {
+    if (is_known_done(after))
+        return true;
+    if (!after->event)
+        record_on_context(after);
+    return after->event && ask(after, gp_cu.event_query) == CUDA_SUCCESS;
+}
+
+gpupool_status gp_after_order(const gp_after *after, CUstream stream) {
+    if (is_known_done(after))
+        return GPUPOOL_OK;
+    return gp_check(gp_cu.stream_wait_event(stream, after->event->handle, 0), "order two streams");
+}
+
+gpupool_status gp_afters_add(gp_afters *list, const gp_after *after) {
+    if (is_known_done(after))
+        return GPUPOOL_OK;
+    for (size_t i = list->count; i--;) {
+        gp_after *listed = &list->items[i];
+        if (listed->event == after->event && listed->context_id == after->context_id) {
+            listed->waits_begun = gp_max(listed->waits_begun, after->waits_begun);
+            return GPUPOOL_OK;
+        }
+    }
+    if (!GP_PUSH(*list, *after))
+        return gp_fail_host_memory();
+    if (after->event)
+        after->event->owners++;
+    return GPUPOOL_OK;
+}
+
+gpupool_status gp_afters_add_all(gp_afters *list, const gp_afters *more) {
+    for (size_t i = 0; i < more->count; i++)
+        GP_TRY(gp_afters_add(list, &more->items[i]));
+    return GPUPOOL_OK;
+}
+
+bool gp_afters_are_done(gp_afters *list) {
+    while (list->count && gp_after_is_done(&list->items[list->count - 1]))
+        gp_after_drop(&list->items[--list->count]);
+    return !list->count;
+}
+
+static gpupool_status wait_for(gp_after *after) {
+    if (is_known_done(after) || (after->event && gp_after_is_done(after)))
+        return GPUPOOL_OK;
+    return after->event ? gp_check(ask(after, gp_cu.event_synchronize), "wait for a stream")
+                        : gp_context_wait(after->context);
+}
+
+gpupool_status gp_afters_wait(gp_afters *list) {
+    for (size_t i = 0; i < list->count; i++)
+        GP_TRY(wait_for(&list->items[i]));
+    return GPUPOOL_OK;
+}
+
+void gp_afters_clear(gp_afters *list) {
+    while (list->count)
+        gp_after_drop(&list->items[--list->count]);
+    free(list->items);
+    *list = (gp_afters){0};
+}

@@ -1,0 +1,127 @@
+#include "pool/context_wait.h"
+
+#include "pool/gate.h"
+#include "pool/launches.h"
+#include "pool/pool.h"
+
+gp_context gp_every_context = {.id = UINT64_MAX, .device = GP_NO_DEVICE};
+static atomic_uint frees_in_driver;
+
+CUresult gp_free_in_driver(uintptr_t address, bool pinned) {
+    frees_in_driver++;
+    CUresult result = pinned ? gp_cu.mem_free_host((void *)address) : gp_cu.mem_free(address);
+    frees_in_driver--;
+    return result;
+}
+
+bool gp_driver_is_freeing(void) {
+    return frees_in_driver;
+}
+
+bool gp_context_is_alone(const gp_context *context) {
+    uint64_t devices = GP_PEEK(context->possible_peers);
+    if (devices == GP_PEERS_KNOWN)
+        return false;
+    for (; devices; devices &= devices - 1) {
+        unsigned flags;
+        int active;
+        if (gp_cu.primary_get_state(__builtin_ctzl(devices), &flags, &active) || active)
+            return false;
+    }
+    return true;
+}
+
+/* How far the program had got as a wait began. */
+typedef struct beginning {
+    uint64_t wait, launches;
+} beginning;
+
+static beginning begin_wait(gp_context *context) {
+    return (beginning){++context->waits_begun, gp_launches};
+}
+
+static gpupool_status end_wait(gp_context *context, beginning began, CUresult result) {
+    GP_TRY(gp_check(result, "wait for the device"));
+    for (uint64_t last = context->last_wait;
+         last < began.wait &&
+         !atomic_compare_exchange_weak(&context->last_wait, &last, began.wait);)
+        continue;
+    context->idle_at_launch = began.launches;
+    return GPUPOOL_OK;
+}
+
+/* With the context current. False if the gate is not open. */
+static bool synchronize(const gp_context *context, CUresult *result) {
+    gp_thread *thread = gp_thread_self();
+    if (!thread || !gp_gate_enter_as(thread, GP_GATE_WAITS_FOR + context->device))
+        return false;
+    *result = gp_cu.ctx_synchronize();
+    gp_gate_leave_as(thread);
+    return true;
+}
+
+/* With the context current. */
+static CUresult make_probe(gp_context *context, bool pinned, uintptr_t *probe) {
+    if ((*probe = atomic_exchange(&context->refused_probes[pinned], 0)))
+        return CUDA_SUCCESS;
+    return pinned ? gp_cu.mem_host_alloc((void **)probe, 1, 0)
+                  : gp_cu.mem_alloc((CUdeviceptr *)probe, GP_PROBE_BYTES);
+}
+
+static CUresult free_probe(gp_context *context, bool pinned, uintptr_t probe) {
+    CUresult result = gp_free_in_driver(probe, pinned);
+    if (result != CUDA_SUCCESS)
+        context->refused_probes[pinned] = probe;
+    return result;
+}
+
+/* A pinned probe also serves on a device that has no room at all. */
+static CUresult probe_relaxed(gp_context *context, bool pinned) {
+    uintptr_t probe;
+    CUstreamCaptureMode mode = gp_capture_mode_relax();
+    CUresult result = make_probe(context, pinned, &probe);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && !pinned)
+        result = make_probe(context, pinned = true, &probe);
+    if (result == CUDA_SUCCESS)
+        result = free_probe(context, pinned, probe);
+    gp_capture_mode_restore(mode);
+    return result;
+}
+
+static gp_context *any_live_context(void) {
+    gp_context *context = gp_contexts;
+    while (context && !context->id)
+        context = context->next;
+    return context;
+}
+
+gpupool_status gp_context_wait(gp_context *context) {
+    bool everywhere = context == &gp_every_context;
+    gp_context *entered = everywhere ? any_live_context() : context;
+    gp_visit visit;
+    CUresult result = CUDA_SUCCESS;
+    GP_TRY(gp_context_enter(entered, &visit));
+    beginning began = begin_wait(context);
+    if (entered && (everywhere || !synchronize(context, &result)))
+        result = probe_relaxed(entered, everywhere);
+    gp_context_leave(visit);
+    return end_wait(context, began, result);
+}
+
+gpupool_status gp_context_wait_as_free(gp_context *context, bool pinned) {
+    gp_context *awaited = pinned ? &gp_every_context : context;
+    gp_visit visit;
+    uintptr_t probe;
+    GP_TRY(gp_context_enter(context, &visit));
+    beginning began = begin_wait(awaited);
+    CUresult result = make_probe(context, pinned, &probe);
+    gp_context_leave(visit);
+    return end_wait(awaited, began, result ? result : free_probe(context, pinned, probe));
+}
+
+gpupool_status gp_context_free_refused_probes(gp_context *context) {
+    for (int pinned = 0; pinned < 2; pinned++)
+        if (context->refused_probes[pinned])
+            GP_TRY(gp_check(probe_relaxed(context, pinned), "wait for the device"));
+    return GPUPOOL_OK;
+}

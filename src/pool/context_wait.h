@@ -1,0 +1,36 @@
+/* Waiting for all the work in a context, without breaking a capture that nobody announced.
+ *
+ * cuMemFree waits as cudaFree must, for green contexts and peers too, and leaves captures as they
+ * are. So where the gate is not open, a wait is the allocation and the free of a tiny block: the
+ * probe. Beside a live small block that takes 3 us, and without one 70. Hold no lock. */
+#ifndef GP_POOL_CONTEXT_WAIT_H
+#define GP_POOL_CONTEXT_WAIT_H
+
+#include "pool/context.h"
+
+enum { GP_PROBE_BYTES = 256 };
+
+/* Stands for every context, met or not, as pinned memory needs. Only cuMemFreeHost waits for them
+ * all, so its probe is pinned, and takes 1 ms. */
+extern GP_HIDDEN gp_context gp_every_context;
+
+/* For the library's own ends. It is safe during any capture. */
+gpupool_status gp_context_wait(gp_context *context);
+
+/* Does just what the free of one of the context's blocks would, pinned or not: it also waits for
+ * the current context, and fails where the caller's capture mode forbids it. Gives _OUT_OF_MEMORY
+ * if there is no room for the probe. */
+gpupool_status gp_context_wait_as_free(gp_context *context, bool pinned);
+
+/* Those whose free has failed. May wait. */
+gpupool_status gp_context_free_refused_probes(gp_context *context);
+
+/* cuMemFree or cuMemFreeHost. No launch gets through while one waits, so these are counted. */
+CUresult gp_free_in_driver(uintptr_t address, bool pinned);
+bool gp_driver_is_freeing(void);
+
+/* Whether no other context can reach its blocks, so that cuCtxSynchronize waits for enough. Without
+ * the preload, that means asking whether any other device has become active. */
+bool gp_context_is_alone(const gp_context *context);
+
+#endif
