@@ -18,7 +18,8 @@ static CUresult unknown_form(void) {
 }
 
 static bool has_unknown_form(const char *name) {
-    return UNTRUE(preload_sees_memory_calls) && !strcmp(name, "cuStreamBeginCapture");
+    return (UNTRUE(preload_sees_memory_calls) && !strcmp(name, "cuStreamBeginCapture")) ||
+           (UNTRUE(preload_sees_launches) && !strcmp(name, "cuGraphLaunch"));
 }
 
 ENTRY(cuGetProcAddress, _v2, 12000, const char *name, void **function, int version,

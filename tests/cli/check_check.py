@@ -62,6 +62,7 @@ class Check(CommandTest):
         self.assertAlmostEqual(figures["cuMemAlloc and cuMemFree, 2.0 MiB"]["value"], 35.0 + 31.1)
         self.assertAlmostEqual(figures["cuStreamIsCapturing"]["value"], 0.017)
         self.assertLess(figures["cuMemAlloc and cuMemFree, preloaded, 4.0 KiB"]["value"], 5)
+        self.assertIn("handle is reused", named(report, "graph_rules")["detail"])
         alone, with_peer = (named(report, f"cost_of_move{end}") for end in ("", "_with_peer"))
         self.assertGreater(with_peer["figures"][0]["value"], alone["figures"][0]["value"])
 
@@ -140,14 +141,15 @@ class Check(CommandTest):
 
     def test_pages_that_refuse_rdma_are_noted(self):
         self.machine(f"false:{TOLERATED}")
-        report = self.check(TOLERATED, "pages_can_be_mapped")
-        self.assertEqual(names(report, differs=True), {TOLERATED})
+        report = self.check()
+        self.assertEqual((report["verdict"], names(report, differs=True)), ("safe", {TOLERATED}))
 
     def test_the_features_notice_a_false_assumption_by_themselves(self):
         for assumption, feature, setting in [
             ("events_track_work", "pinned_memory", "cache:off"),
             ("page_can_have_two_addresses", "page_moves", "backing:blocks"),
             ("pages_can_be_mapped", "locks", "backing:blocks"),
+            ("small_free_waits", "blocks", "cache:off"),
             ("events_track_work", "streams", "cache:off"),
             ("context_wait_covers_all", "preload_clears_blocks", "cache:off"),
         ]:

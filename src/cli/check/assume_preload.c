@@ -42,9 +42,28 @@ static void preload_sees_memory_calls(void) {
     expect_hooks(NAMES, COUNT(NAMES));
 }
 
+static void preload_sees_launches(void) {
+    static const char *const NAMES[] = {"cuLaunchKernel",
+                                        "cuLaunchKernelEx",
+                                        "cuLaunchCooperativeKernel",
+                                        "cuGraphLaunch",
+                                        "cuLaunchHostFunc",
+                                        "cuStreamAddCallback",
+                                        "cuStreamWaitEvent",
+                                        "cuStreamWaitValue32",
+                                        "cuStreamWaitValue64",
+                                        "cuStreamBatchMemOp",
+                                        "cuWaitExternalSemaphoresAsync",
+                                        "cuCtxWaitEvent",
+                                        "cuGreenCtxWaitEvent"};
+    expect_hooks(NAMES, COUNT(NAMES));
+}
+
 static const check CHECKS[] = {
     CHECK(preload_sees_memory_calls, PRELOADED | NOT_STARTED, RISK_PRELOAD,
           "The driver's newest calls on memory, captures and contexts are all hooked"),
+    CHECK(preload_sees_launches, PRELOADED | NOT_STARTED, RISK_PRELOAD,
+          "So are those that can queue a waiting kernel, which it holds back while it frees"),
     {0}};
 
 const check_group preload_assumptions = {"What the preload assumes", ASSUMPTION, CHECKS};
