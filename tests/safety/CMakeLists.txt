@@ -15,5 +15,4 @@ if(TEST safety_preloaded)
   get_directory_property(sanitizer_runtime DIRECTORY ../preload DEFINITION runtime)
   set_property(TEST safety_preloaded APPEND PROPERTY ENVIRONMENT
     LD_PRELOAD=${sanitizer_runtime}:$<TARGET_FILE:gpupool_preload>)
-  set_tests_properties(safety_linked safety_preloaded PROPERTIES DISABLED ON)
 endif()
