@@ -33,6 +33,10 @@ fetch_wheels() {
     mv "$folder.part" "$folder"
 }
 
+fetch_rmm() {
+    fetch_wheels build/rmm 'librmm-cu13==26.10.*' 'rapids-logger==0.3.*'
+}
+
 find_cuda_headers() {
     for home in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /opt/cuda /usr; do
         version=$(sed -n 's/^#define CUDA_VERSION //p' "$home/include/cuda.h" 2>/dev/null) || true

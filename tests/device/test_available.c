@@ -153,6 +153,7 @@ Test(available, the_hosts_memory_need_not_be_empty) {
 }
 
 Test(available, process_records_of_either_length) {
+    NEEDS_SIM();
     for (int round = 0; round < 2; round++) {
         gpupool_sim_reset();
         use_machine("devices:3,1.processes:1,2.processes:127");

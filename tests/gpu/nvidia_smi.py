@@ -38,7 +38,8 @@ def main(gpupool):
         assert state["processes"] == users.count(state["uuid"]), state
 
     devices = json.loads(output(gpupool, "info", "--json"))["devices"]
-    assert len(devices) == len(states)
+    # `info` has CUDA's own numbers, and `available` predicts them.
+    assert [device["uuid"] for device in devices] == [state["uuid"] for state in states]
     for device in devices:
         _, compute, total, reserved, _ = cards[device["uuid"]]
         assert device["compute"] == compute, device

@@ -4,6 +4,7 @@
 #include "preload/table.h"
 #include <dlfcn.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef CUresult (*resolver)(const char *, void **, int, cuuint64_t,
                              CUdriverProcAddressQueryResult *);
@@ -50,7 +51,8 @@ static void compare(const char *name, int version, cuuint64_t flags) {
 
 Test(lookups, all_that_cudart_asks_for) {
     NEEDS_SIM(); /* a real driver need not answer with its exported functions */
-    FILE *list = fopen(SOURCE_DIR "/tests/preload/cudart-13-lookups.txt", "r");
+    cr_assert_eq(chdir(getenv("SOURCE") ? getenv("SOURCE") : SOURCE_DIR), 0);
+    FILE *list = fopen("tests/preload/cudart-13-lookups.txt", "r");
     char line[128];
     int count = 0;
     for (; fgets(line, sizeof line, list); count++) {
