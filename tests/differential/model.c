@@ -284,6 +284,7 @@ static bool admit_enable_peer(move *next) {
     model *world = next->world;
     int context = next->call->context;
     NEED(context < DEVICES && world->contexts & BIT(1 - context) && !(world->peers & BIT(context)));
+    NEED(!(next->others.awaited_contexts & BIT(1 - context))); /* see spares_blocked_frees */
     world->peers |= BIT(context);
     world->past_peers |= BIT(context);
     return true;
