@@ -7,7 +7,8 @@
 #define SIM_ASSUMPTIONS(EACH) \
     EACH(kernels_run) \
     EACH(small_free_waits) EACH(small_free_waits_for_green) EACH(small_free_waits_for_peer) \
-    EACH(small_free_waits_for_caller) EACH(small_free_waits_in_capture) EACH(pinned_free_waits) \
+    EACH(small_free_waits_for_caller) EACH(small_free_waits_in_capture) \
+    EACH(pinned_free_waits) EACH(pinned_free_waits_for_all) \
     EACH(context_wait_covers_all) EACH(context_event_covers_all) EACH(events_track_work) \
     EACH(mapping_does_not_wait) EACH(mapping_does_not_wait_for_peer) \
     EACH(capture_allows_relaxed_frees) EACH(capture_allows_questions) \

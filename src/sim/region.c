@@ -108,7 +108,10 @@ CUresult sim_region_free(sim_region *region, const char *what) {
     uint64_t address = region->range.start, id = region->id;
     bool is_block = region->kind == BLOCK;
     if (region->context && !(region->kind == PINNED && UNTRUE(pinned_free_waits)))
-        sim_wait_to_free(region->context, !is_block, is_block && region->memory->holes);
+        sim_wait_to_free(region->context,
+                         !is_block &&
+                             !(region->range.size == 1 && UNTRUE(pinned_free_waits_for_all)),
+                         is_block && region->memory->holes);
     region = sim_region_at(address);
     REQUIRE(region && region->id == id, INVALID_VALUE); /* another thread freed it meanwhile */
     sim_check_region_unused(&(sim_actor){.what = what}, region);

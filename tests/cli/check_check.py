@@ -48,7 +48,7 @@ class Check(CommandTest):
 
     def test_the_simulated_driver_agrees_with_every_check_in_2_gib(self):
         del self.env["LD_LIBRARY_PATH"]
-        self.assertEqual(self.skips_on(f"capacity:{2048 + 480}MiB", "--sim"), set())
+        self.assertEqual(self.skips_on(f"capacity:{2048 + 480}MiB,strict:1", "--sim"), set())
 
     def test_the_report(self):
         report = self.check()

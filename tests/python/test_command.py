@@ -52,6 +52,12 @@ def test_the_command_says_which_libraries_it_lacks(tmp_path):
     assert "apt install" in run(COMMAND, "info", status=1, LD_LIBRARY_PATH=tmp_path).stderr
 
 
+def test_the_check_needs_none_of_those_libraries(tmp_path):
+    (tmp_path / "libjansson.so.4").write_text("not a library")
+    report = run(COMMAND, "check", "--sim", "blocks", cwd=tmp_path, LD_LIBRARY_PATH=tmp_path)
+    assert "1 passed" in report.stdout
+
+
 def test_the_check_says_that_there_is_no_driver(tmp_path):
     (tmp_path / "libcuda.so.1").write_text("not a library")
     refusal = run(COMMAND, "check", status=1, cwd=tmp_path, LD_LIBRARY_PATH=tmp_path)

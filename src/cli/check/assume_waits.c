@@ -34,15 +34,13 @@ static void small_free_waits(void) {
     EXPECT(free_waits_for(SMALL, own, own, own), "it returned while a kernel ran");
 }
 
-static void pinned_free_waits(void) {
-    void *byte;
-    OK(cuMemHostAlloc(&byte, 1, 0));
-    hold_stream(new_stream(), BRIEFLY);
-    OK(cuMemFreeHost(byte));
-    EXPECT(!is_held(), "it returned while a kernel ran");
+static void small_free_waits_for_green(void) {
+    CUcontext primary = current_context(), green = use_green_context();
+    EXPECT(free_waits_for(SMALL, primary, primary, green), "it returned while a kernel ran");
 }
 
-/* No program can rely on a wait that the free of a large block does not make either. */
+/* These waits serve only to match a program's own free. It cannot rely on one that the free of a
+ * large block does not make either. */
 static void expect_as_large_free(bool small_waited, bool large_waited) {
     EXPECT(small_waited || !large_waited, "it returned while a kernel ran; a large free waits");
     if (!small_waited)
@@ -52,11 +50,6 @@ static void expect_as_large_free(bool small_waited, bool large_waited) {
 static void compare_frees(CUcontext owner, CUcontext caller, CUcontext busy) {
     bool small_waited = free_waits_for(SMALL, owner, caller, busy);
     expect_as_large_free(small_waited, free_waits_for(8 * MIB, owner, caller, busy));
-}
-
-static void small_free_waits_for_green(void) {
-    CUcontext primary = current_context();
-    compare_frees(primary, primary, use_green_context());
 }
 
 static void small_free_waits_for_peer(void) {
@@ -69,29 +62,42 @@ static void small_free_waits_for_caller(void) {
     compare_frees(owner, caller, caller);
 }
 
-static CUdeviceptr doomed;
-static bool waited;
+static bool pinned_free_waits_for(size_t size, CUcontext owner, CUcontext busy) {
+    void *pinned;
+    OK(cuCtxSetCurrent(owner));
+    OK(cuMemHostAlloc(&pinned, size, size > 1 ? CU_MEMHOSTALLOC_PORTABLE : 0));
+    OK(cuCtxSetCurrent(busy));
+    hold_stream(new_stream(), BRIEFLY);
+    OK(cuCtxSetCurrent(owner));
+    OK(cuMemFreeHost(pinned));
+    return !is_held();
+}
+
+static void pinned_free_waits(void) {
+    CUcontext own = current_context();
+    EXPECT(pinned_free_waits_for(1, own, own), "it returned while a kernel ran");
+}
+
+static void pinned_free_waits_for_all(void) {
+    CUcontext owner = current_context(), other = use_new_context();
+    bool small_waited = pinned_free_waits_for(1, owner, other);
+    expect_as_large_free(small_waited, pinned_free_waits_for(4 * MIB, owner, other));
+}
 
 static void hold_a_stream(void) {
     hold_stream(new_stream(), BRIEFLY);
 }
 
-static void free_doomed(void) {
-    OK(cuMemFree(doomed));
-    waited = !is_held();
-}
-
-static bool free_waits_in_capture(size_t size) {
-    new_block(SMALL);
-    doomed = new_block(size);
-    capture_around((capture_setting){.other_thread = true, .relaxed = true}, hold_a_stream,
-                   free_doomed);
-    return waited;
+static void expect_small_free_to_wait(void) {
+    free_block(new_block(SMALL));
+    EXPECT(!is_held(), "it returned while a kernel ran");
 }
 
 static void small_free_waits_in_capture(void) {
-    bool small_waited = free_waits_in_capture(SMALL);
-    expect_as_large_free(small_waited, free_waits_in_capture(8 * MIB));
+    new_block(SMALL);
+    for (int other_thread = 0; other_thread < 2; other_thread++)
+        capture_around((capture_setting){.other_thread = other_thread, .relaxed = true},
+                       hold_a_stream, expect_small_free_to_wait);
 }
 
 static void expect_wait_for_every_stream(void (*wait)(void)) {
@@ -188,15 +194,16 @@ static const check CHECKS[] = {
     CHECK(kernels_run, RETRIED, RISK_UNTESTED, "The device gives a context and runs kernels"),
     CHECK(small_free_waits, 0, RISK_CACHE,
           "A 256 B cuMemFree beside a live small block waits for its context"),
-    CHECK(small_free_waits_for_green, RETRIED, RISK_CACHE,
-          "That free waits for green contexts, as a large one does"),
+    CHECK(small_free_waits_for_green, 0, RISK_GREEN, "That free waits for its green contexts"),
     CHECK(small_free_waits_for_peer, NEEDS_PEER | RETRIED, RISK_CACHE,
           "That free waits for peers, as a large one does"),
     CHECK(small_free_waits_for_caller, RETRIED, RISK_CACHE,
           "That free waits for the current context, as a large one does"),
-    CHECK(small_free_waits_in_capture, RETRIED, RISK_CACHE,
-          "That free waits during a capture, as a large one does"),
+    CHECK(small_free_waits_in_capture, 0, RISK_CAPTURES,
+          "That free waits on a relaxed thread during a capture"),
     CHECK(pinned_free_waits, 0, RISK_CACHE, "cuMemFreeHost of one byte waits for its context"),
+    CHECK(pinned_free_waits_for_all, RETRIED, RISK_CACHE,
+          "That free waits for other contexts, as a large one does"),
     CHECK(context_wait_covers_all, 0, RISK_CACHE,
           "cuCtxSynchronize waits for every stream, green contexts' too"),
     CHECK(context_event_covers_all, 0, RISK_CACHE,

@@ -182,13 +182,20 @@ static void pointers(void) {
            "an interior pointer has an IPC handle of its own");
 }
 
+static CUresult ask_device_pointer(CUdeviceptr block) {
+    return TRY(
+        cuPointerGetAttribute(&(CUdeviceptr){0}, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, block));
+}
+
 static void peer_pointers(void) {
-    CUdeviceptr block = new_block(4 * MIB), seen;
+    CUdeviceptr block = new_block(4 * MIB);
     CUcontext owner = current_context();
     use_device(1);
-    FAILS(cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, block), INVALID_VALUE);
+    CUresult without_access = ask_device_pointer(block);
     OK(cuCtxEnablePeerAccess(owner, 0));
-    OK(cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, block));
+    EXPECT(ask_device_pointer(block) != CUDA_ERROR_INVALID_VALUE,
+           "it has none with access, so do not use the option captures:announced with peers");
+    expect_result(without_access, CUDA_ERROR_INVALID_VALUE, "asking without access");
 }
 
 static const check CHECKS[] = {
