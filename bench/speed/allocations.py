@@ -127,10 +127,11 @@ def instructions(machine: Machine) -> None:
     title = "Instructions outside the simulated driver, for one free and one allocation"
     table = Table(title, ["count", "misses"])
     growth = [(s, p, None) for s in (ATTACHED, UNATTACHED) for p in cases.STREAMS]
-    growth += [(s, cases.MILLION, None) for s in (ATTACHED, BLOCKS)]
+    growth += [(s, cases.MILLION, None) for s in (ATTACHED, cases.ANNOUNCED_BLOCKS)]
     for subject, pattern, limit in [
         *cases.INSTRUCTION_LIMITS,
         (UNATTACHED, cases.ONE, None),
+        (BLOCKS, cases.ONE, None),
         *growth,
     ]:
         if in_reach(machine, [pattern]) and (figures := machine.count(subject, pattern)):

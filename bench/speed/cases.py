@@ -1,7 +1,7 @@
 """What is measured: the allocators, and the patterns that they are put through."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 KIB, MIB = 2**10, 2**20
@@ -32,6 +32,9 @@ def configured(allocator: str, option: str) -> Subject:
 
 ATTACHED, UNATTACHED = linked("attached"), linked("unattached")
 BLOCKS = Subject("blocks", "gpupool", "blocks", whole_blocks=True)
+PROMISE = {"GPUPOOL_CONF": "captures:announced"}
+ANNOUNCED = replace(ATTACHED, name="attached, announced", environment=PROMISE)
+ANNOUNCED_BLOCKS = replace(BLOCKS, name="blocks, announced", environment=PROMISE)
 PRELOAD = Subject("preloaded cuMemAlloc", "plain", "cumemalloc", preloaded=True, whole_blocks=True)
 DRIVER = Subject("cuMemAlloc", "plain", "cumemalloc", rival=True, whole_blocks=True)
 PYTORCH = Subject("pytorch", "pytorch", "pytorch", rival=True)
@@ -52,7 +55,8 @@ POOLED_RIVALS = [
     Subject("rmm-pool", "rmm", "rmm-pool", rival=True, needs_gpu=True),
     Subject("cudaMallocAsync", "runtime", "cudamallocasync", rival=True, needs_gpu=True),
 ]
-DEVICE = [ATTACHED, UNATTACHED, BLOCKS, PRELOAD, *POOLED_RIVALS, DRIVER, CUDAMALLOC]
+LINKED = [ATTACHED, ANNOUNCED, UNATTACHED, BLOCKS, ANNOUNCED_BLOCKS]
+DEVICE = [*LINKED, PRELOAD, *POOLED_RIVALS, DRIVER, CUDAMALLOC]
 
 OTHER_DEVICE_CALLS = [
     *map(linked, ["deferred", "record-stream", "created-pool", "aligned", "graph-pool"]),
@@ -66,6 +70,7 @@ OTHER_DEVICE_CALLS = [
 ]
 PINNED = [
     linked("pinned"),
+    configured("pinned", "captures:announced"),
     linked("pinned-async"),
     Subject("preloaded cuMemHostAlloc", "plain", "cumemhostalloc", preloaded=True),
     Subject("cuMemHostAlloc", "plain", "cumemhostalloc", rival=True),
@@ -135,10 +140,10 @@ OPERATIONS = {
 
 # The most instructions that a hit's allocation and free may take.
 INSTRUCTION_LIMITS = [
-    (subject, pattern, 400 if subject is ATTACHED and pattern is not ONE else 200)
-    for subject in (BLOCKS, PRELOAD, ATTACHED)
+    (subject, pattern, 400 if not subject.whole_blocks and pattern is not ONE else 200)
+    for subject in (ANNOUNCED_BLOCKS, PRELOAD, ATTACHED, ANNOUNCED)
     for pattern in (ONE, THOUSAND, MANY)
-    if subject is ATTACHED or pattern is not THOUSAND
+    if not subject.whole_blocks or pattern is not THOUSAND
 ]
 HOST_BYTES_LIMIT, START_LIMIT_MS, UNATTACHED_GOAL = 128, 2, 1 / 1.25
 

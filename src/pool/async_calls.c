@@ -39,17 +39,19 @@ GP_INLINE bool alloc_hit(gp_cache *cache, void **ptr, size_t requested) {
     return false;
 }
 
-GP_INLINE bool may_hit(void **ptr, size_t size) {
-    return !(GP_PEEK(gp_detours) & (GP_DETOUR_OPTIONS | GP_DETOUR_FORKED)) &&
+/* The commonest calls have two copies. One serves while nothing at all is in the way, and calls nothing;
+ * the other `asks` the driver about a capture. */
+GP_INLINE bool may_hit(void **ptr, size_t size, bool asks) {
+    return !(asks && GP_PEEK(gp_detours) & (GP_DETOUR_OPTIONS | GP_DETOUR_FORKED)) &&
            size - 1 < GP_SIZE_MAX && ptr;
 }
 
 /* The lazy cache with this key, locked; or NULL, also if its stream is being captured. */
-GP_INLINE gp_cache *lock_lazy_cache(uint64_t key) {
+GP_INLINE gp_cache *lock_lazy_cache(uint64_t key, bool asks) {
     gp_cache *cache = atomic_load_explicit(&gp_routes[gp_route_slot(key)], memory_order_acquire);
     if (GP_UNLIKELY(!cache || GP_PEEK(cache->lazy_key) != key || !gp_spin_try(&cache->lock)))
         return NULL;
-    if (GP_LIKELY(GP_PEEK(cache->lazy_key) == key && !gp_stream_may_be_capturing(cache)))
+    if (GP_LIKELY(GP_PEEK(cache->lazy_key) == key && !(asks && gp_stream_may_be_capturing(cache))))
         return cache;
     gp_cache_unlock(cache);
     return NULL;
@@ -81,7 +83,7 @@ GP_NOINLINE static gpupool_status alloc_slowly(gpupool_pool *pool, void **ptr, s
     CUstream handle = gp_stream_handle(stream);
     if (pool && pool->device == GP_NO_DEVICE)
         return gp_api_pool_alloc(pool, ptr, size, alignment);
-    if (may_hit(ptr, size) && !alignment && alloc_hit_by_search(pool, ptr, size, handle))
+    if (may_hit(ptr, size, true) && !alignment && alloc_hit_by_search(pool, ptr, size, handle))
         return GPUPOOL_OK;
     gp_request request;
     GP_TRY(gp_request_init(&request, ptr, size, alignment));
@@ -90,11 +92,21 @@ GP_NOINLINE static gpupool_status alloc_slowly(gpupool_pool *pool, void **ptr, s
     return size ? gp_stream_allocate(&request, ptr, pool, NULL, handle) : GPUPOOL_OK;
 }
 
-gpupool_status gp_api_alloc_async(void **ptr, size_t size, gpupool_stream stream) {
-    gp_cache *cache = GP_LIKELY(may_hit(ptr, size)) ? lock_lazy_cache((uintptr_t)stream) : NULL;
+GP_INLINE gpupool_status alloc_async(void **ptr, size_t size, gpupool_stream stream, bool asks) {
+    gp_cache *cache =
+        GP_LIKELY(may_hit(ptr, size, asks)) ? lock_lazy_cache((uintptr_t)stream, asks) : NULL;
     if (GP_LIKELY(cache && alloc_hit(cache, ptr, size)))
         return GPUPOOL_OK;
     return alloc_slowly(NULL, ptr, size, 0, stream);
+}
+
+GP_NOINLINE static gpupool_status alloc_asking(void **ptr, size_t size, gpupool_stream stream) {
+    return alloc_async(ptr, size, stream, true);
+}
+
+gpupool_status gp_api_alloc_async(void **ptr, size_t size, gpupool_stream stream) {
+    return GP_PEEK(gp_detours) ? alloc_asking(ptr, size, stream)
+                               : alloc_async(ptr, size, stream, false);
 }
 
 gpupool_status gp_api_pool_alloc_async(gpupool_pool *pool, void **ptr, size_t size,
@@ -103,8 +115,8 @@ gpupool_status gp_api_pool_alloc_async(gpupool_pool *pool, void **ptr, size_t si
         return gp_request_refuse_no_pool(ptr);
     if (alignment <= GP_QUANTUM && !(alignment & (alignment - 1)))
         alignment = 0;
-    gp_cache *cache = GP_LIKELY(may_hit(ptr, size) && !alignment)
-                          ? lock_lazy_cache(gp_route_by_handle(pool, stream))
+    gp_cache *cache = GP_LIKELY(may_hit(ptr, size, true) && !alignment)
+                          ? lock_lazy_cache(gp_route_by_handle(pool, stream), true)
                           : NULL;
     if (GP_UNLIKELY(cache && cache->pool != pool))
         gp_cache_unlock(cache);
@@ -114,16 +126,16 @@ gpupool_status gp_api_pool_alloc_async(gpupool_pool *pool, void **ptr, size_t si
 }
 
 /* The cache that last had a buffer near this address, locked; or NULL. */
-GP_INLINE gp_cache *lock_likely_owner(const void *ptr) {
+GP_INLINE gp_cache *lock_likely_owner(const void *ptr, bool asks) {
     gp_cache *cache = gp_likely_owner((uintptr_t)ptr);
-    if (GP_UNLIKELY(!cache || GP_PEEK(gp_detours) & GP_DETOUR_FORKED || !gp_spin_try(&cache->lock)))
+    if (GP_UNLIKELY(!cache || (asks && GP_PEEK(gp_detours) & GP_DETOUR_FORKED) || !gp_spin_try(&cache->lock)))
         return NULL;
     return cache;
 }
 
 /* Takes the cache locked, and leaves it unlocked. */
-GP_INLINE bool free_hit(gp_cache *cache, bool is_its_stream, const void *ptr) {
-    gp_range *range = GP_LIKELY(is_its_stream && !gp_stream_may_be_capturing(cache))
+GP_INLINE bool free_hit(gp_cache *cache, bool is_its_stream, const void *ptr, bool asks) {
+    gp_range *range = GP_LIKELY(is_its_stream && !(asks && gp_stream_may_be_capturing(cache)))
                           ? gp_table_find(&cache->table, (uintptr_t)ptr)
                           : NULL;
     if (GP_UNLIKELY(!range || range->status != GP_IN_USE || cache->unlisted ||
@@ -175,11 +187,19 @@ GP_NOINLINE static gpupool_status free_slowly(void *ptr, gpupool_stream stream) 
     return gp_free_on_stream(&buffer, handle);
 }
 
-gpupool_status gp_api_free_async(void *ptr, gpupool_stream stream) {
-    gp_cache *cache = lock_likely_owner(ptr);
-    if (GP_LIKELY(cache && free_hit(cache, cache->lazy_stream == (uintptr_t)stream, ptr)))
+GP_INLINE gpupool_status free_async(void *ptr, gpupool_stream stream, bool asks) {
+    gp_cache *cache = lock_likely_owner(ptr, asks);
+    if (GP_LIKELY(cache && free_hit(cache, cache->lazy_stream == (uintptr_t)stream, ptr, asks)))
         return GPUPOOL_OK;
     return free_slowly(ptr, stream);
+}
+
+GP_NOINLINE static gpupool_status free_asking(void *ptr, gpupool_stream stream) {
+    return free_async(ptr, stream, true);
+}
+
+gpupool_status gp_api_free_async(void *ptr, gpupool_stream stream) {
+    return GP_PEEK(gp_detours) ? free_asking(ptr, stream) : free_async(ptr, stream, false);
 }
 
 gpupool_status gp_api_free_pinned_async(void *ptr, gpupool_stream stream) {
@@ -187,8 +207,8 @@ gpupool_status gp_api_free_pinned_async(void *ptr, gpupool_stream stream) {
 }
 
 GP_INLINE gpupool_status free_unnamed(void *ptr, bool vouched) {
-    gp_cache *cache = lock_likely_owner(ptr);
-    if (GP_LIKELY(cache && free_hit(cache, cache->lazy & cache->freed_unnamed, ptr)))
+    gp_cache *cache = lock_likely_owner(ptr, true);
+    if (GP_LIKELY(cache && free_hit(cache, cache->lazy & cache->freed_unnamed, ptr, true)))
         return GPUPOOL_OK;
     return gp_free_unnamed(ptr, vouched);
 }

@@ -19,7 +19,7 @@ enum { SMALL_MISSES_PER_LOOK = 32 };
 /* No release gets back the unused part of a live block, or a chunk that one small block keeps. So
  * the two are held to under 1% of what the pool could have, in parts per 10,000, and a program that
  * fits with that margin under cudaMalloc fits here. */
-enum { LOST_SHARE = 90, LOOSE_SHARE = 70, SHARES = 10000 };
+enum { LOST_SHARE = 80, LOOSE_SHARE = 60, SHARES = 10000 };
 #define SCATTER_LEAST (2 * GP_CHUNK)
 
 static bool is_on_device(const gp_heap *heap) {

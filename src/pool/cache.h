@@ -37,6 +37,9 @@ typedef struct gp_cache {
     /* The driver answers into these, which spares the hit paths a stack frame. */
     struct {
         unsigned long long context_id, current_id, launches; /* for a block cache's own thread */
+        unsigned flags;
+        int active;
+        uint8_t in_gate;
         CUstreamCaptureStatus capture;
     } own;
 
@@ -48,6 +51,8 @@ typedef struct gp_cache {
     size_t loose_max;                    /* for gp_cache_loose_bytes */
     size_t trim_below, trim_small_below; /* a free that takes its use below one trims the heap */
     uint64_t epoch;                      /* the heap's misses so far */
+
+    _Atomic uint64_t idle_at_launch; /* as its context's, which its hits would contend for */
 
     size_t held; /* bytes, in any state */
     size_t locked_bytes, locked_buffers;

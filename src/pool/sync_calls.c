@@ -24,9 +24,16 @@ GP_INLINE bool is_current(gp_cache *cache) {
            cache->own.current_id == cache->own.context_id;
 }
 
-GP_INLINE bool is_alone(const gp_cache *cache) {
-    return !GP_PEEK(cache->context->possible_peers) ||
-           (gp_captures_are_announced() && gp_context_is_alone(cache->context));
+/* With one other device, this asks without a call of its own. */
+GP_INLINE bool is_alone(gp_cache *cache) {
+    uint64_t devices = GP_PEEK(cache->context->possible_peers);
+    if (!devices || !gp_captures_are_announced())
+        return !devices;
+    if (GP_UNLIKELY(devices & (devices - 1)))
+        return gp_context_is_alone(cache->context);
+    return !(gp_cu.primary_get_state(__builtin_ctzl(devices), &cache->own.flags,
+                                     &cache->own.active) |
+             cache->own.active);
 }
 
 GP_NOINLINE static gp_range *take_from_bins(gp_cache *cache, size_t size) {
@@ -94,6 +101,7 @@ static gpupool_status allocate_block(gp_request *request, void **ptr, gpupool_po
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, fill_small_shelves);
         request->cache->own.context_id = context->id - 1;
+        request->cache->own.in_gate = GP_GATE_WAITS_FOR + context->device;
         gp_this_thread->blocks = request->cache;
     }
     request->direct = gp_gate_is_closed();
@@ -158,7 +166,7 @@ GP_INLINE gp_range *begin_free_hit(gp_cache *cache, uintptr_t address, unsigned 
         return NULL;
     gp_range *block = gp_table_find(&cache->table, address);
     if (GP_LIKELY(block && block->status == (GP_IN_USE | flags << 8) &&
-                  gp_gate_enter_as(cache->thread, GP_GATE_WAITS_FOR + cache->context->device))) {
+                  gp_gate_enter_as(cache->thread, cache->own.in_gate))) {
         block->state = GP_IN_TRANSIT;
         gp_cache_unlock(cache);
         return block;
@@ -178,8 +186,7 @@ GP_INLINE CUresult end_free_hit(gp_cache *cache, gp_range *block, unsigned flags
     gp_gate_leave_as(cache->thread);
     if (GP_UNLIKELY(result != CUDA_SUCCESS))
         return undo_free_hit(cache, block, result);
-    if (GP_PEEK(cache->context->idle_at_launch) != cache->own.launches)
-        cache->context->idle_at_launch = cache->own.launches;
+    atomic_store_explicit(&cache->idle_at_launch, cache->own.launches, memory_order_relaxed);
     gp_cache_lock(cache);
     gp_cache_count_free(cache, block);
     gp_cache_count_block(cache, block, -1);

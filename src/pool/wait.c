@@ -69,13 +69,17 @@ gpupool_status gp_for_each_user(const gp_buffer *buffer, gp_user_action act, voi
 
 static gpupool_status check_idle(gp_context *context, void *unused) {
     (void)unused;
+    GP_EACH_HEAP (heap)
+        for (gp_cache *cache = heap->context == context ? heap->caches : NULL; cache; cache = cache->next)
+            if (cache->idle_at_launch == gp_launches)
+                return GPUPOOL_OK;
     return gp_context_is_idle(context) ? GPUPOOL_OK : GPUPOOL_ERROR_BUSY;
 }
 
 bool gp_hold_launches_if_idle(gp_heap *heap) {
     if (!gp_peers_are_listed() || !gp_launches_hold())
         return false;
-    bool idle = heap->context->id && gp_context_is_idle(heap->context) &&
+    bool idle = heap->context->id && check_idle(heap->context, NULL) == GPUPOOL_OK &&
                 for_each_peer(heap, heap->context, 0, check_idle, NULL) == GPUPOOL_OK;
     if (!idle)
         gp_launches_resume();
