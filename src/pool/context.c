@@ -72,6 +72,13 @@ static gp_context *known_context(uint64_t id) {
     return NULL;
 }
 
+static gp_context *known_primary(int device) {
+    GP_EACH_CONTEXT (known)
+        if (known->id && known->primary && known->device == device)
+            return known;
+    return NULL;
+}
+
 static gp_context *vacant_record(int device) {
     GP_EACH_CONTEXT (context)
         if (!context->id && context->device == device)
@@ -99,16 +106,17 @@ static uint64_t note_company(int device) {
 }
 
 /* With the context current. */
-static gpupool_status add_context(int device, uint64_t id, gp_context **added) {
+static gpupool_status add_context(int device, uint64_t id, bool created, gp_context **added) {
     CUcontext handle;
     GP_TRY(gp_check(gp_cu.ctx_get_current(&handle), "find the current context"));
     forget_dead(handle); /* the new one may reuse their handles and addresses */
+    created |= known_primary(device) != NULL;
     gp_context *context = *added = vacant_record(device);
     if (!context)
         return gp_fail_host_memory();
     context->handle = handle;
     context->retained = false;
-    GP_TRY(gp_lifetime_watch(context));
+    GP_TRY(gp_lifetime_watch(context, created));
     context->possible_peers = note_company(device);
     context->id = id;
     return GPUPOOL_OK;
@@ -120,7 +128,7 @@ static bool current_is_green(void) {
            green;
 }
 
-static gpupool_status meet_current(uint64_t id, gp_context **context) {
+static gpupool_status meet_current(uint64_t id, bool created, gp_context **context) {
     CUdevice device;
     GP_TRY(gp_check(gp_cu.ctx_get_device(&device), "find a context's device"));
     GP_TRY(gp_runtime_check_device(device));
@@ -131,7 +139,7 @@ static gpupool_status meet_current(uint64_t id, gp_context **context) {
     }
     pthread_mutex_lock(&contexts_mutex);
     *context = known_context(id);
-    gpupool_status status = *context ? GPUPOOL_OK : add_context(device, id, context);
+    gpupool_status status = *context ? GPUPOOL_OK : add_context(device, id, created, context);
     pthread_mutex_unlock(&contexts_mutex);
     return status;
 }
@@ -141,7 +149,7 @@ static gpupool_status find_or_meet(CUcontext handle, uint64_t id, gp_context **c
         return GPUPOOL_OK;
     if (handle)
         GP_TRY(gp_check(gp_cu.ctx_push(handle), "enter a context"));
-    gpupool_status status = meet_current(id, context);
+    gpupool_status status = meet_current(id, false, context);
     gp_context_leave((gp_visit){handle != NULL});
     return status;
 }
@@ -150,13 +158,6 @@ gpupool_status gp_context_of(CUcontext handle, gp_context **context) {
     uint64_t id;
     GP_TRY(gp_check(gp_context_get_id(handle, &id), "identify a context"));
     return find_or_meet(handle, id, context);
-}
-
-static gp_context *known_primary(int device) {
-    GP_EACH_CONTEXT (known)
-        if (known->id && known->primary && known->device == device)
-            return known;
-    return NULL;
 }
 
 gpupool_status gp_context_primary(int device, gp_context **context) {
@@ -239,8 +240,9 @@ void gp_api_hook_context_change_end(CUcontext destroyed) {
 }
 
 void gp_api_hook_context_created(void) {
-    if (gp_runtime_start() == GPUPOOL_OK)
-        gp_context_of(NULL, &(gp_context *){NULL});
+    uint64_t id;
+    if (gp_runtime_start() == GPUPOOL_OK && gp_context_get_id(NULL, &id) == CUDA_SUCCESS)
+        meet_current(id, true, &(gp_context *){NULL});
 }
 
 bool gp_context_note_peer(CUcontext owner, bool enabled, int *owner_device, int *peer_device) {

@@ -86,31 +86,34 @@ static gpupool_status free_on_identified(gp_buffer *buffer, CUstream handle) {
     return hold_for_stream(buffer, &stream, true);
 }
 
-/* A default stream is taken to be that of the buffer's context. If another context is current, the
- * caller may have meant its stream instead, so the buffer waits for both. */
-static gpupool_status enter_for_default_stream(gp_buffer *buffer, gp_visit *visit) {
+/* A default stream is the current context's, as for the driver. If that is not the buffer's, the
+ * caller may have meant the one there instead. That one is left alone, as it may be capturing. */
+static gpupool_status hold_for_own_context(gp_buffer *buffer, CUstream handle) {
     gp_context *current;
-    int device = buffer->cache->pool->device;
+    gp_cache *cache = buffer->cache;
+    int device = cache->pool->device;
     GP_TRY(gp_context_current(device == GP_NO_DEVICE ? 0 : device, &current));
     if (!buffer->context || buffer->context == current)
-        return gp_context_enter(NULL, visit);
+        return GPUPOOL_OK;
     gp_hold *hold = gp_free_add_hold(buffer);
     if (!hold)
         return gp_fail_host_memory();
-    gp_hold_declare(hold, current, NULL);
-    return gp_context_enter(buffer->context, visit);
+    gp_after_context(&hold->work, buffer->context);
+    gp_cache_lock(cache);
+    hold->own_stream = !cache->graph && gp_heap_serves_streams(cache->heap) &&
+                       gp_stream_has_handle_of(
+                           &(gp_stream){.handle = handle, .context = buffer->context}, cache);
+    gp_cache_unlock(cache);
+    return GPUPOOL_OK;
 }
 
 gpupool_status gp_free_on_stream(gp_buffer *buffer, CUstream handle) {
-    gp_visit visit = {false};
+    gpupool_status status = GPUPOOL_OK;
     if (buffer->cache->heap->kind == GP_HEAP_HOST)
-        return gp_free_undone(buffer, gp_fail(GPUPOOL_ERROR_INVALID_ARGUMENT,
-                                              "ordinary host memory cannot be freed on a stream"));
-    gpupool_status status =
-        gp_stream_is_default(handle) ? enter_for_default_stream(buffer, &visit) : GPUPOOL_OK;
-    if (status != GPUPOOL_OK)
-        return gp_free_undone(buffer, status);
-    status = free_on_identified(buffer, handle);
-    gp_context_leave(visit);
-    return status;
+        status = gp_fail(GPUPOOL_ERROR_INVALID_ARGUMENT,
+                         "ordinary host memory cannot be freed on a stream");
+    else if (gp_stream_is_default(handle))
+        status = hold_for_own_context(buffer, handle);
+    return status == GPUPOOL_OK ? free_on_identified(buffer, handle)
+                                : gp_free_undone(buffer, status);
 }

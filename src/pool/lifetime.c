@@ -31,10 +31,11 @@ static CUresult make_witness(gp_context *context) {
     return result;
 }
 
-gpupool_status gp_lifetime_watch(gp_context *context) {
-    CUcontext primary;
+gpupool_status gp_lifetime_watch(gp_context *context, bool created) {
+    CUcontext primary = NULL;
     context->witness = 0;
-    GP_TRY(gp_primary_retain_if_active(context->device, &primary));
+    if (!created)
+        GP_TRY(gp_primary_retain_if_active(context->device, &primary));
     if (primary)
         gp_cu.primary_release(context->device);
     context->primary = context->handle == primary;

@@ -17,8 +17,9 @@ static inline CUresult gp_context_get_id(CUcontext handle, uint64_t *id) {
     return result;
 }
 
-/* For the current context's record, which has its handle and device, and is about to get its id. */
-gpupool_status gp_lifetime_watch(gp_context *context);
+/* For the current context's record, which has its handle and device, and is about to get its id.
+ * Unless it is known to be `created`, this asks whether it is the primary one. */
+gpupool_status gp_lifetime_watch(gp_context *context, bool created);
 
 bool gp_lifetime_is_over(const gp_context *context);
 
