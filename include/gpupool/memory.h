@@ -18,14 +18,13 @@ typedef struct CUstream_st *gpupool_stream;
 
 /* Like cudaMalloc: a whole driver allocation in the current context, usable on any stream at once.
  * Waits for the device only when memory has run out.
- * Errors: _OUT_OF_MEMORY; _CAPTURE where the driver would refuse cuMemAlloc. */
+ * Errors: _OUT_OF_MEMORY; _CAPTURE in an announced capture, where the driver refuses cuMemAlloc. */
 gpupool_status gpupool_alloc(void **ptr, size_t size);
 
 /* Like cudaFree: waits for the buffer's context, the current one and their peers, then caches it.
- * That wait would break a capture open on any thread, so a program that captures while it makes
- * synchronous calls (this, gpupool_alloc, gpupool_unlock, GC) announces it: gpupool_capture_begin.
+ * It leaves other threads' captures as cudaFree does.
  * Errors: _INVALID_POINTER; _DRIVER if the wait fails, and _CAPTURE where the driver would refuse
- * cuMemFree. After those two the buffer is still the caller's. */
+ * cuMemFree of a block. After those two the buffer is still the caller's. */
 gpupool_status gpupool_free(void *ptr);
 
 /* Like cudaMallocAsync: memory on the stream's device, for work ordered after this point of the
@@ -35,14 +34,17 @@ gpupool_status gpupool_free(void *ptr);
 gpupool_status gpupool_alloc_async(void **ptr, size_t size, gpupool_stream stream);
 
 /* Like cudaFreeAsync: all use of the buffer must be ordered before this point of the stream, or
- * declared with gpupool_record_stream. A default stream is that of the buffer's context.
+ * declared with gpupool_record_stream. A default stream is the current context's; if that is not
+ * the buffer's, the buffer also outlasts the work in its own.
  * Errors: _INVALID_POINTER; _INVALID_ARGUMENT for ordinary host memory. */
 gpupool_status gpupool_free_async(void *ptr, gpupool_stream stream);
 
 /* A free for destructors, which know no stream. If the buffer was allocated on a stream that is
  * still attached, frees it on that stream. Otherwise it is reused only after the work that
- * gpupool_free would wait for, and the caller must announce its captures. Errors: _INVALID_POINTER.
- */
+ * gpupool_free would wait for. Telling when that is over takes a wait, unless captures are
+ * announced and the driver is for CUDA 12.5 or later. So without those, this waits as gpupool_free
+ * does each time that such frees have piled up past both 256 MiB and the peak of live bytes.
+ * Errors: _INVALID_POINTER. */
 gpupool_status gpupool_free_deferred(void *ptr);
 
 /* The free of a framework, whose buffers each belong to the stream that they were allocated on.
@@ -52,7 +54,7 @@ gpupool_status gpupool_free_deferred(void *ptr);
 gpupool_status gpupool_free_on_own_stream(void *ptr);
 
 /* Page-locked host memory, usable from every context. It dies with the context that was current.
- * A miss may wait for the device while it trims the cache. Errors: _OUT_OF_MEMORY. */
+ * Waits only when memory has run out. Errors: _OUT_OF_MEMORY. */
 gpupool_status gpupool_alloc_pinned(void **ptr, size_t size);
 
 /* Like cudaFreeHost, and otherwise as gpupool_free. */

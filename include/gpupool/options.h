@@ -1,7 +1,7 @@
 /* Options, which apply to the whole process. GPUPOOL_CONF is read before the first use of any.
  *
- *   limit         none   Most memory that the pools may hold on each device: a size, or a
- *                        percentage of the device.
+ *   limit         none   Most memory that the pools may take from each device, counting the
+ *                        driver's whole 2 MiB chunks: a size, or a percentage of the device.
  *   slack         25%    How far cached blocks may take a pool past its peak of live bytes.
  *   step          512B   Requests are rounded up to a multiple of this; itself a multiple of 512.
  *   cache         on     off: every buffer is its own driver allocation of the exact size, and
@@ -11,6 +11,10 @@
  *   decay         10s    Idle time after which the preload's blocks and pinned memory are given
  *                        back, or off.
  *   backing       pages  blocks: stream-ordered calls use cuMemAlloc, whose memory works with IPC.
+ *                        A miss may then wait for other streams, to stay within `slack`.
+ *   captures      any    announced: a promise that every capture in the process is inside
+ *                        gpupool_capture_begin and _end, and that gpupool has been called in every
+ *                        context from cuCtxCreate. Frees are faster. The preload needs no promise.
  *   pinned_cache  1GiB   Most idle pinned memory to keep.
  *   record        ""     File to record a trace in; "" stops recording.
  *   leaks         off    on: report at exit what was never freed, by call stack.

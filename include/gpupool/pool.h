@@ -73,7 +73,7 @@ gpupool_status gpupool_pool_alloc_async(gpupool_pool *pool, void **ptr, size_t s
 /* Caps alloc_bytes from now on. For a device's pool, the `limit` option applies as well. */
 gpupool_status gpupool_pool_set_limit(gpupool_pool *pool, size_t bytes);
 
-/* Called when `size` bytes cannot be had even with every cache released, on the allocating thread
+/* Called when `size` bytes cannot be had even if every cache is released, on the allocating thread
  * and with no lock held: it may free buffers. Returns nonzero to have the allocation tried again,
  * at most 16 times. Allocations inside a handler do not call it. */
 typedef int (*gpupool_oom_handler)(int device, size_t size, void *user);

@@ -8,10 +8,11 @@
 extern "C" {
 #endif
 
-/* Makes cache hits on a stream free of driver calls. In return the caller promises to detach the
- * stream before it or its context is destroyed, and to announce every capture in the process.
- * Attachments count. NULL attaches the current context's legacy stream; since that handle does not
- * name a device, only gpupool_pool_alloc_async and gpupool_free_deferred are then free of them.
+/* Makes cache hits on a stream as cheap as they can be: each only asks the driver whether the
+ * stream is being captured, and not even that if captures are announced. In return the caller
+ * promises to detach the stream before it or its context is destroyed. Attachments count. NULL
+ * attaches the current context's legacy stream; since that handle does not name a device, only
+ * gpupool_pool_alloc_async and the frees that name no stream gain by it.
  * Errors: _NOT_SUPPORTED for the per-thread default stream. */
 gpupool_status gpupool_stream_attach(gpupool_stream stream);
 
@@ -22,7 +23,8 @@ gpupool_status gpupool_stream_detach(gpupool_stream stream);
  * that is queued there by then. The stream must outlive that free. Errors: _INVALID_POINTER. */
 gpupool_status gpupool_record_stream(void *ptr, gpupool_stream stream);
 
-/* Lets `peer` read and write the stream-ordered memory of `device`, present and future.
+/* Lets `peer` read and write the stream-ordered memory of `device`, present and future. Under
+ * the preload, cudaDeviceEnablePeerAccess does so too.
  * Errors: _INVALID_DEVICE; _NOT_SUPPORTED if the two cannot reach each other. */
 gpupool_status gpupool_enable_peer_access(int device, int peer);
 
@@ -30,7 +32,8 @@ gpupool_status gpupool_enable_peer_access(int device, int peer);
  * a time, in the order of their capture. */
 typedef struct gpupool_graph_pool gpupool_graph_pool;
 
-/* Call before cudaStreamBeginCapture. Waits for synchronous frees in flight on other threads. With
+/* Announces a capture: call it before cudaStreamBeginCapture. That is needed only under the option
+ * captures:announced, where it may wait a moment for synchronous frees on other threads. With
  * `shared`, captures that this thread allocates in use that graph pool; with NULL each has its own.
  * Announcements nest, and the preload makes them by itself. */
 gpupool_status gpupool_capture_begin(gpupool_graph_pool *shared);
@@ -41,7 +44,8 @@ gpupool_status gpupool_capture_end(void);
 /* Errors: _OUT_OF_MEMORY. */
 gpupool_status gpupool_graph_pool_create(gpupool_graph_pool **graph_pool);
 
-/* Gives up the handle. Its memory returns as it is freed, once its graphs are gone too. */
+/* Gives up the handle. Its memory returns as it is freed, once its graphs are gone too. Until then
+ * its free memory is taken only if it has no graph and the device has run out. */
 gpupool_status gpupool_graph_pool_release(gpupool_graph_pool *graph_pool);
 
 /* The number by which gpupool_range names this graph pool; never 0. */

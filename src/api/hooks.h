@@ -16,6 +16,9 @@ void gp_join_first_copy(void);
 /* Says that every capture, launch, peer and context change will be reported. Only sets a flag. */
 void gp_hook_activate(void);
 
+/* Takes that back, for good. */
+void gp_hook_lose_sight(void);
+
 /* Serves a plain cache hit, or else jumps to `otherwise`: so the hook needs no frame of its own. */
 CUresult gp_hook_alloc_hit(CUdeviceptr *ptr, size_t size,
                            CUresult (*otherwise)(CUdeviceptr *, size_t));

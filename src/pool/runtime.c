@@ -20,6 +20,12 @@ void gp_api_hook_activate(void) {
     gp_detours &= ~GP_DETOUR_UNANNOUNCED;
 }
 
+void gp_api_hook_lose_sight(void) {
+    preloaded = false;
+    if (!gp_option(GP_OPTION_CAPTURES))
+        gp_detours |= GP_DETOUR_UNANNOUNCED;
+}
+
 bool gp_runtime_preloaded(void) {
     return preloaded;
 }

@@ -1,7 +1,8 @@
 /* The dlsym hook, by which cudart and most other programs come to the driver.
  *
- * dlsym resolves RTLD_NEXT and RTLD_DEFAULT from its return address. So the hook asks gp_route
- * which function should answer, and jumps there with the stack as the caller left it.
+ * dlsym resolves RTLD_NEXT and RTLD_DEFAULT from its return address. So the hook asks
+ * gp_choose_dlsym which function should answer, and jumps there with the stack as the caller left
+ * it.
  *
  * Allocators and sanitizers call dlsym while they start, before any constructor. Unless the name is
  * CUDA's, this file therefore calls only the dynamic linker, and it is never instrumented. */
@@ -9,43 +10,16 @@
 
 #include "driver/driver.h"
 #include "preload/table.h"
+#include "preload/trampoline.h"
 #include <dlfcn.h>
 #include <link.h>
 
-/* clang-format off */
-#if defined(__x86_64__)
-#define FIRST_GLIBC "GLIBC_2.2.5"
-#define ROUTE_AND_JUMP \
-    "endbr64\n" \
-    "mov (%rsp), %rdx\n" \
-    "sub $24, %rsp\n .cfi_adjust_cfa_offset 24\n" \
-    "mov %rdi, (%rsp)\n mov %rsi, 8(%rsp)\n" \
-    "call gp_route\n" \
-    "mov (%rsp), %rdi\n mov 8(%rsp), %rsi\n" \
-    "add $24, %rsp\n .cfi_adjust_cfa_offset -24\n" \
-    "jmp *%rax\n"
-#elif defined(__aarch64__)
-#define FIRST_GLIBC "GLIBC_2.17"
-#define ROUTE_AND_JUMP \
-    "hint 34\n" /* bti c */ \
-    "stp x29, x30, [sp, -32]!\n .cfi_adjust_cfa_offset 32\n .cfi_rel_offset x30, 8\n" \
-    "stp x0, x1, [sp, 16]\n" \
-    "mov x2, x30\n" \
-    "bl gp_route\n" \
-    "mov x16, x0\n" \
-    "ldp x0, x1, [sp, 16]\n" \
-    "ldp x29, x30, [sp], 32\n .cfi_adjust_cfa_offset -32\n .cfi_restore x30\n" \
-    "br x16\n"
-#endif
-__asm__(".pushsection .text\n .p2align 4\n .globl dlsym\n .type dlsym, %function\n"
-        "dlsym:\n .cfi_startproc\n" ROUTE_AND_JUMP ".cfi_endproc\n"
-        ".size dlsym, . - dlsym\n .popsection\n");
-/* clang-format on */
+GP_TRAMPOLINE(dlsym, gp_choose_dlsym);
 
 gp_dlsym_function gp_next_dlsym(void) {
     static _Atomic gp_dlsym_function next;
     if (!next) {
-        gp_dlsym_function own = (gp_dlsym_function)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC);
+        gp_dlsym_function own = (gp_dlsym_function)dlvsym(RTLD_NEXT, "dlsym", GP_FIRST_GLIBC);
         next = (gp_dlsym_function)own(RTLD_NEXT, "dlsym");
     }
     return next;
@@ -76,8 +50,8 @@ static bool only_we_define(gp_row row, const char *symbol) {
            !gp_real_dlsym(RTLD_NEXT, symbol);
 }
 
-__attribute__((used)) gp_dlsym_function gp_route(void *handle, const char *symbol,
-                                                 const void *caller) {
+__attribute__((used)) gp_dlsym_function gp_choose_dlsym(void *handle, const char *symbol,
+                                                        const void *caller) {
     gp_dlsym_function next = gp_next_dlsym();
     gp_row row = symbol[0] == 'c' && symbol[1] == 'u' ? gp_row_of_symbol(symbol) : GP_NO_ROW;
     if (row == GP_NO_ROW)

@@ -6,14 +6,22 @@
 #include <unistd.h>
 
 _Atomic pid_t gp_cuda_user;
+static atomic_bool bypassed;
+
+void gp_lose_sight(void) {
+    bypassed = true;
+    if (gp_cuda_user)
+        gp_hook_lose_sight();
+}
 
 /* Not pthread_once: a thread that waited there might hold the dynamic linker's lock. */
 void gp_wake(void) {
     pid_t nobody = 0;
     gp_join_first_copy();
     gp_hook_activate();
-    if (!atomic_compare_exchange_strong(&gp_cuda_user, &nobody, getpid()))
-        return;
-    if (gpupool_configure("") != GPUPOOL_OK)
+    bool first = atomic_compare_exchange_strong(&gp_cuda_user, &nobody, getpid());
+    if (bypassed)
+        gp_hook_lose_sight();
+    if (first && gpupool_configure("") != GPUPOOL_OK)
         gp_say(STDERR_FILENO, "gpupool: pooling is off: %s\n", gpupool_last_error());
 }

@@ -10,6 +10,9 @@ extern __attribute__((visibility("hidden"))) _Atomic pid_t gp_cuda_user;
 
 __attribute__((cold)) void gp_wake(void);
 
+/* Says that some calls may now go past the hooks. */
+void gp_lose_sight(void);
+
 static inline void gp_note_cuda_use(void) {
     if (!atomic_load_explicit(&gp_cuda_user, memory_order_acquire))
         gp_wake();

@@ -206,3 +206,9 @@ TEST(devices, each_takes_up_to_1024_pools_at_a_time) {
     needs_peer();
     PASSES(gpupool_pool_create(&extra, 1));
 }
+
+EACH_ON("false:rdma_pages", PAGE_KINDS, pages_do_without_rdma_where_the_driver_cannot_map_such) {
+    stamp(take(SIZE), SIZE, 1);
+    take_busy(the.stream, 4 * SIZE);
+    EQUAL(COUNTER(used_bytes), stats().alloc_bytes);
+}

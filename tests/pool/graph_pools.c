@@ -190,3 +190,14 @@ EACH(STREAM_KINDS, each_threads_capture_uses_the_pool_that_it_announced) {
     capture_beside_another_thread(new_graph_pool());
     join(other);
 }
+
+EACH_ON("driver:12040", STREAM_KINDS, an_old_driver_lets_no_dead_graphs_output_be_overwritten) {
+    promise_announcements();
+    begin_graph(the.stream, NULL);
+    void *output = take(SIZE);
+    destroy_graph(end_graph(the.stream));
+    work_on(another_stream(), output, SIZE);
+    PASSES(gpupool_free_async(output, the.stream));
+    take_busy(the.stream, SIZE);
+    collect();
+}

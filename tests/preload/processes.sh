@@ -12,7 +12,7 @@ same_with_and_without() {
 }
 
 case_exports() {
-    nm -D --defined-only "$preload" | awk '$3 !~ /^(cu[A-Z]|gpupool_|dlsym$|__asan_default_options$)/' >err
+    nm -D --defined-only "$preload" | awk '$3 !~ /^(cu[A-Z]|gpupool_|dlopen$|dlsym$|__asan_default_options$)/' >err
     [ -n "$runtime" ] ||
         readelf -d "$preload" | awk '/NEEDED/ && !/lib(c|dl|pthread|rt)\.so|ld-linux/' >>err
     quiet

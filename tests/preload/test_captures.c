@@ -1,5 +1,7 @@
 /* The pool stands aside while any capture is open, and no longer. */
+#include "driver/driver.h"
 #include "preload/suite.h"
+#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -43,6 +45,20 @@ Test(captures, the_cache_is_given_up_for_an_allocation_inside_one) {
     CUstream stream = begin_relaxed();
     allocate(8 * GiB);
     OK(end_capture(stream));
+}
+
+Test(captures, survive_when_a_library_begins_them_past_the_hooks) {
+    simulate("");
+    cache_block(4 * KiB);
+    cr_assert_not_null(dlopen("libm.so.6", RTLD_NOW | RTLD_DEEPBIND));
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    CUresult (*begin)(CUstream, CUstreamCaptureMode) =
+        gp_real_dlsym(driver, "cuStreamBeginCapture_v2");
+    CUstream stream = new_stream();
+    OK(begin(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    cache_block(4 * KiB);
+    OK(end_capture(stream));
+    cr_assert_eq(pool_stats().hits, 1);
 }
 
 Test(captures, are_counted) {

@@ -1,5 +1,6 @@
 /* A program that fits on the device without the preload fits with it. */
 #include "preload/suite.h"
+#include <unistd.h>
 
 static const size_t most = 8 * GiB; /* of a device with 10 GiB free */
 
@@ -39,6 +40,41 @@ Test(pressure, the_drivers_other_allocators_get_the_cache) {
     fill_the_cache();
     OK(cuMemAllocAsync(&ptr, most, NULL));
     cr_assert_eq(cuMemAllocPitch(&ptr, &pitch, MiB, most / MiB, 4), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+Test(pressure, a_launch_that_needs_memory_gets_the_cache) {
+    simulate("free:10GiB");
+    fill_the_cache();
+    gpupool_sim_fail("cuLaunchHostFunc", 1, CUDA_ERROR_OUT_OF_MEMORY, false);
+    OK(cuLaunchHostFunc(NULL, free, NULL));
+    cr_assert_eq(driver_counters().used_bytes, 0);
+}
+
+Test(pressure, a_buffer_id_is_never_seen_again) {
+    unsigned long long ids[2];
+    simulate("");
+    for (int i = 0; i < 2; i++) {
+        CUdeviceptr ptr = allocate((3 + i) * MiB);
+        OK(cuPointerGetAttribute(&ids[i], CU_POINTER_ATTRIBUTE_BUFFER_ID, ptr));
+        OK(cuMemFree(ptr));
+    }
+    cr_assert_neq(ids[0], ids[1]);
+}
+
+Test(pressure, pinned_blocks_decay_unattended_but_not_behind_a_kernel) {
+    void *ptr;
+    OK(gpupool_configure("decay:20ms"));
+    simulate("");
+    OK(cuMemAllocHost(&ptr, 64 * MiB));
+    OK(cuMemFreeHost(ptr));
+    OK(gpupool_sim_gate(NULL));
+    uint64_t held = driver_counters().pinned_bytes;
+    usleep(200000);
+    cr_assert(driver_counters().pinned_bytes == held && !gpupool_sim_blocked_threads());
+    gpupool_sim_open_gates();
+    gpupool_sim_complete();
+    while (driver_counters().pinned_bytes)
+        usleep(5000);
 }
 
 Test(pressure, the_preload_and_a_linked_framework_take_turns) {

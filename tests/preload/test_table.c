@@ -22,6 +22,7 @@ static void note(const char *call) {
 #define FORWARD(call) { note(call); return GP_HOOK_FORWARD; }
 void gp_join_first_copy(void) {}
 void gp_hook_activate(void) {}
+void gp_hook_lose_sight(void) {}
 int gp_hook_alloc(CUdeviceptr *ptr, size_t size) FORWARD("alloc")
 CUresult gp_hook_alloc_hit(CUdeviceptr *ptr, size_t size,
                            CUresult (*otherwise)(CUdeviceptr *, size_t)) { return otherwise(ptr, size); }

@@ -12,7 +12,8 @@ class Buffer(Allocation):
     """Memory from a pool: `size` bytes at `ptr`.
 
     It is freed by `free`, `free_async`, the end of a `with` block, or its last reference going. In
-    the last case nothing waits, and the memory is reused only after the work queued by then.
+    the last case the memory is reused only after the work queued by then, as with
+    gpupool_free_deferred.
     """
 
     __slots__ = ()

@@ -161,7 +161,7 @@ def _detach_before_destruction() -> None:
 
 @functools.cache
 def _announce_captures() -> None:
-    """The library must hear of a capture before it begins, and CuPy has no hook for that."""
+    """An announced capture can reuse its stream's idle memory. CuPy has no hook for that."""
     base = cupy.cuda.stream._BaseStream
     begin, end = base.begin_capture, base.end_capture
     capturing: set[int] = set()

@@ -24,10 +24,7 @@ def stream_handle(stream: Any) -> int:
 
 
 def attach_stream(stream: StreamLike = None) -> None:
-    """Makes cache hits on a stream free of driver calls.
-
-    In return, detach the stream before it is destroyed, and put every capture inside `capture()`.
-    """
+    """Makes cache hits on a stream faster. In return, detach the stream before it is destroyed."""
     call("stream_attach", unsigned(stream_handle(stream)))
 
 
@@ -51,6 +48,6 @@ def _announce_capture(graph_pool: int) -> Iterator[None]:
 
 @contextmanager
 def capture() -> Iterator[None]:
-    """Announces a graph capture: begin and end it inside the block."""
+    """Announces a graph capture, as `captures="announced"` promises: begin and end it inside."""
     with _announce_capture(0):
         yield
