@@ -25,6 +25,11 @@ enum { CPU_SECONDS = 10, SECONDS = 120 };
 static job *shared;
 static int channels[2];
 
+/* ThreadSanitizer would sleep for a second at the end of every run. */
+const char *__tsan_default_options(void) {
+    return "atexit_sleep_ms=0";
+}
+
 static void map_job(int file) {
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (shared == MAP_FAILED)
