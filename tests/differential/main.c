@@ -18,7 +18,8 @@ static const char *const DIFFERENCE_NAMES[DIFFERENCES] = {
 static const char *const EXCUSE_NAMES[EXCUSES] = {
     "waited for the device when memory had run out", "waited in a miss, with backing:blocks",
     "ran out of memory within 1% or 8 MiB of the device's end",
-    "got memory that the driver refused"};
+    "got memory that the driver refused",
+    "hung, failed or raced, with no preload, while another thread destroyed a context"};
 
 static struct {
     uint64_t seed, programs, modes;

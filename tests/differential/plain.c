@@ -52,7 +52,9 @@ static bool run_step(const model *before) {
     uint64_t pending = 0;
     if (call->operation == FREE) {
         out->finished = model_marks(before, before->buffers[call->buffer].owner);
-        pending = model_marks(before, NONE) & ~finished_marks(model_marks(before, NONE));
+        EACH_BIT (context, world.claims[call->thread].awaited_contexts)
+            pending |= model_marks(before, (int)context);
+        pending &= ~finished_marks(pending);
     }
     crew_begin(script, index);
     uint64_t begun = unreturned | BIT(index);

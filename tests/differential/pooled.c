@@ -19,6 +19,7 @@ static verdict *judgement;
 static uint64_t unreturned, unchecked, dead_marks;
 static shortages when_last_idle;
 static bool flags_forced;
+static bool recovered_on_a_stream; /* the wait may have been queued, to show at a later step */
 
 bool differs(verdict *out, difference kind, const char *format, ...) {
     va_list arguments;
@@ -40,6 +41,25 @@ static shortages count_shortages(void) {
     return sum;
 }
 
+/* With backing:blocks, a miss may take a block that another stream has yet to free, and put its own
+ * stream behind that one. It shows only when the program waits for a stream. */
+static bool may_follow_a_miss(int stuck) {
+    const step *freeing = NULL;
+    bool several_streams = false;
+    for (int index = 0; index < stuck && script->steps[stuck].operation == SYNC_STREAM; index++) {
+        const step *call = &script->steps[index];
+        bool frees = call->operation == FREE_ASYNC || call->operation == FREE_DEFERRED;
+        if (!script->plans[index].may_block || !(frees || call->operation == ALLOC_ASYNC))
+            continue;
+        several_streams |=
+            freeing && (call->stream != freeing->stream || call->thread != freeing->thread);
+        if (!frees && several_streams)
+            return true;
+        freeing = frees ? call : freeing;
+    }
+    return false;
+}
+
 /* A program may make its next step wait for any that has returned on the plain driver. So if one is
  * stuck, that is a hang, unless it turns out to have been waiting for memory. */
 static bool settle(uint64_t owed) {
@@ -53,9 +73,11 @@ static bool settle(uint64_t owed) {
     if (unreturned)
         return differs(judgement, HANG, "step %d never returns", stuck);
     shortages now = count_shortages();
-    if (now.recoveries > when_last_idle.recoveries)
+    if (now.recoveries > when_last_idle.recoveries ||
+        (recovered_on_a_stream && script->steps[stuck].operation == SYNC_STREAM))
         return judgement->excuses[WAITED_FOR_MEMORY] = true;
-    if (way->uses_blocks && allocates(&script->steps[stuck]) && now.misses > when_last_idle.misses)
+    bool missed = allocates(&script->steps[stuck]) && now.misses > when_last_idle.misses;
+    if (way->uses_blocks && (missed || may_follow_a_miss(stuck)))
         return judgement->excuses[WAITED_IN_A_MISS] = true;
     return differs(judgement, HANG, "step %d waits for a kernel, and on the driver it does not",
                    stuck);
@@ -131,6 +153,9 @@ static bool run_step(int index) {
     crew_begin(script, index);
     if (!settle(owed))
         return false;
+    if (call->operation == ALLOC_ASYNC && script->plans[index].may_block &&
+        !script->outcomes[index].result)
+        recovered_on_a_stream |= count_shortages().recoveries > when_last_idle.recoveries;
     if (gpupool_sim_race_count())
         return differs(judgement, RACE, "%s", gpupool_sim_last_race());
     EACH_BIT (each, owed)
@@ -147,6 +172,21 @@ static bool run_step(int index) {
     return compare_contents(&script->outcomes[index]);
 }
 
+/* Only the preload sees that a context is being destroyed. A linked library may meanwhile wait for
+ * that context, or ask about its events. */
+static bool met_a_dying_context(void) {
+    difference kind = judgement->difference;
+    bool dying = false, other_call = false;
+    EACH_BIT (each, unchecked) {
+        const step *call = &script->steps[each];
+        bool closes = call->operation == CLOSE_CONTEXT;
+        dying |= closes && script->outcomes[each].returned_after > (int)each;
+        other_call |= !closes && needs_thread(call);
+    }
+    return !way->preloaded && dying && other_call &&
+           (kind == HANG || kind == RACE || kind == ERROR);
+}
+
 void run_pooled(job *task) {
     script = &task->script;
     way = &MODES[task->mode];
@@ -158,4 +198,8 @@ void run_pooled(job *task) {
     }
     for (int index = 0; index < script->length && run_step(index); index++)
         continue;
+    if (met_a_dying_context()) {
+        judgement->difference = AGREES;
+        judgement->excuses[MET_A_DYING_CONTEXT] = true;
+    }
 }

@@ -171,6 +171,7 @@ bool admit_free(move *next) {
         next->own.awaited_contexts = BIT(CONTEXTS) - 1;
     else if (buffer->owner < DEVICES)
         next->own.awaited_contexts |= next->world->peers;
+    next->own.awaited_contexts |= buffer->kind == ORDERED ? BIT(CREATED) : 0;
     next->own.stalled_contexts = BIT(buffer->owner);
     next->own.contexts |= BIT(buffer->owner);
     free_pieces(next, buffer);

@@ -24,6 +24,7 @@ typedef enum excuse {
     WAITED_IN_A_MISS,
     NEARLY_FULL,
     FITTED_MORE,
+    MET_A_DYING_CONTEXT,
     EXCUSES
 } excuse;
 
