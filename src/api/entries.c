@@ -32,7 +32,7 @@ entry_table gp_entries = {ENTRY_COUNT, {GP_ENTRIES(PUBLIC_FUNCTION, HOOK_FUNCTIO
 #elif defined(__aarch64__)
 #define JUMP                                                                \
     "hint 34\n" /* bti c */ "adrp x16, gp_entries+.Lslot\n ldr x16, [x16, " \
-                            ":lo12:gp_entries+.Lslot]\n br x16\n"
+    ":lo12:gp_entries+.Lslot]\n br x16\n"
 #else
 #error "gpupool supports x86-64 and AArch64"
 #endif

@@ -39,8 +39,8 @@ GP_INLINE bool alloc_hit(gp_cache *cache, void **ptr, size_t requested) {
     return false;
 }
 
-/* The commonest calls have two copies. One serves while nothing at all is in the way, and calls nothing;
- * the other `asks` the driver about a capture. */
+/* The commonest calls have two copies. One serves while nothing at all is in the way, and calls
+ * nothing; the other `asks` the driver about a capture. */
 GP_INLINE bool may_hit(void **ptr, size_t size, bool asks) {
     return !(asks && GP_PEEK(gp_detours) & (GP_DETOUR_OPTIONS | GP_DETOUR_FORKED)) &&
            size - 1 < GP_SIZE_MAX && ptr;
@@ -128,7 +128,8 @@ gpupool_status gp_api_pool_alloc_async(gpupool_pool *pool, void **ptr, size_t si
 /* The cache that last had a buffer near this address, locked; or NULL. */
 GP_INLINE gp_cache *lock_likely_owner(const void *ptr, bool asks) {
     gp_cache *cache = gp_likely_owner((uintptr_t)ptr);
-    if (GP_UNLIKELY(!cache || (asks && GP_PEEK(gp_detours) & GP_DETOUR_FORKED) || !gp_spin_try(&cache->lock)))
+    if (GP_UNLIKELY(!cache || (asks && GP_PEEK(gp_detours) & GP_DETOUR_FORKED) ||
+                    !gp_spin_try(&cache->lock)))
         return NULL;
     return cache;
 }

@@ -109,6 +109,13 @@ void gp_buffer_undo_free(const gp_buffer *buffer) {
     gp_cache_unlock(buffer->cache);
 }
 
+static void record_free(const gp_cache *cache, gp_range *range) {
+    if (range->flags & GP_RECORDED && gp_option(GP_OPTION_RECORD))
+        gp_recorder_log(GP_ACTION_FREE, cache->pool->device, (void *)range->address,
+                        range->requested, cache->stream);
+    range->flags &= ~GP_RECORDED;
+}
+
 void gp_buffer_end_free(const gp_buffer *buffer) {
     gp_cache *cache = buffer->cache;
     gp_range *range = buffer->range;
@@ -121,6 +128,9 @@ void gp_buffer_end_free(const gp_buffer *buffer) {
     } else {
         gp_buffer_count_free(cache, range);
         range->flags &= buffer->flags | ~GP_ZEROED;
+        /* The wait that ends a stand-in may come much later, and is no part of the program. */
+        if (buffer->flags & GP_HELD && !gp_holds_name_work(range))
+            record_free(cache, range);
         if (buffer->flags & GP_HELD)
             gp_pending_add(cache, range);
         else
@@ -146,9 +156,7 @@ void gp_buffer_count_free(gp_cache *cache, gp_range *range) {
 void gp_buffer_clear(gp_cache *cache, gp_range *range) {
     if (range->flags & GP_HELD)
         gp_holds_drop(range);
-    if (range->flags & GP_RECORDED && gp_option(GP_OPTION_RECORD))
-        gp_recorder_log(GP_ACTION_FREE, cache->pool->device, (void *)range->address,
-                        range->requested, cache->stream);
+    record_free(cache, range);
     range->flags &= ~GP_HELD;
 }
 

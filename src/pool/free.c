@@ -24,7 +24,7 @@ static void restore(const gp_buffer *buffer) {
     gp_request again = {.cache = cache,
                         .address = block->address,
                         .requested = block->requested,
-                        .flags = block->flags};
+                        .flags = buffer->flags & ~GP_HELD};
     gp_cache_lock(cache);
     gp_table_insert(&cache->table, block);
     cache->held += block->size;
@@ -133,6 +133,8 @@ gpupool_status gp_free_and_wait(gp_buffer *buffer, bool like_the_driver) {
         status = gp_for_each_user(buffer, wait_for_user, NULL);
     if (status != GPUPOOL_OK)
         return gp_free_undone(buffer, status);
+    if (buffer->flags & GP_HELD)
+        gp_holds_note_wait(buffer->range);
     if (buffer->flags & GP_ZEROED && !(whole && gp_fill_clear_freed(buffer)))
         buffer->flags &= ~GP_ZEROED;
     GP_TRY(gp_free_finish(buffer));

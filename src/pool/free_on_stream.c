@@ -100,9 +100,9 @@ static gpupool_status hold_for_own_context(gp_buffer *buffer, CUstream handle) {
         return gp_fail_host_memory();
     gp_after_context(&hold->work, buffer->context);
     gp_cache_lock(cache);
-    hold->own_stream = !cache->graph && gp_heap_serves_streams(cache->heap) &&
-                       gp_stream_has_handle_of(
-                           &(gp_stream){.handle = handle, .context = buffer->context}, cache);
+    hold->own_stream =
+        !cache->graph && gp_heap_serves_streams(cache->heap) &&
+        gp_stream_has_handle_of(&(gp_stream){.handle = handle, .context = buffer->context}, cache);
     gp_cache_unlock(cache);
     return GPUPOOL_OK;
 }

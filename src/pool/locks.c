@@ -75,15 +75,13 @@ gpupool_status gp_api_is_locked(const void *ptr, int *locked) {
     return GPUPOOL_OK;
 }
 
-static bool needs_hold(const gp_buffer *buffer, const gp_stream *stream) {
-    const gp_range *range = buffer->range;
-    for (const gp_hold *hold = range->flags & GP_HELD ? range->holds : NULL; hold;
-         hold = hold->next)
+static gp_hold *find_hold(const gp_range *range, const gp_stream *stream) {
+    for (gp_hold *hold = range->flags & GP_HELD ? range->holds : NULL; hold; hold = hold->next)
         if (hold->declared && hold->stream == stream->handle &&
             hold->work.context == stream->context && hold->work.context_id == stream->context->id &&
             (!hold->thread || hold->thread == gp_this_thread))
-            return false;
-    return buffer->cache->heap->kind != GP_HEAP_HOST;
+            return hold;
+    return NULL;
 }
 
 gpupool_status gp_api_record_stream(void *ptr, gpupool_stream handle) {
@@ -95,11 +93,15 @@ gpupool_status gp_api_record_stream(void *ptr, gpupool_stream handle) {
     GP_TRY(gp_stream_find_context(&stream));
     if (stream.green_id)
         stream.handle = GP_UNREACHABLE_STREAM;
+    gp_stream asked;
+    gp_stream_ask_capture(handle, &asked);
     GP_TRY(gp_buffer_find_live(ptr, false, &buffer));
-    bool needed = needs_hold(&buffer, &stream);
-    gp_hold *hold = needed ? gp_hold_add(buffer.range) : NULL;
-    if (hold)
+    bool needed = buffer.cache->heap->kind != GP_HEAP_HOST;
+    gp_hold *hold = find_hold(buffer.range, &stream);
+    if (!hold && needed && (hold = gp_hold_add(buffer.range)))
         gp_hold_declare(hold, stream.context, stream.handle);
+    if (hold)
+        hold->declared_in_capture |= asked.capture == GP_CAPTURING;
     gp_cache_unlock(buffer.cache);
     return hold || !needed ? GPUPOOL_OK : gp_fail_host_memory();
 }

@@ -24,6 +24,22 @@ void gp_hold_declare(gp_hold *hold, gp_context *context, CUstream stream) {
     hold->work = (gp_after){.context = context, .context_id = context->id};
 }
 
+void gp_holds_note_wait(gp_range *range) {
+    for (gp_hold *hold = range->holds; hold; hold = hold->next) {
+        if (hold->declared && !hold->declared_in_capture) {
+            hold->declared = false;
+            gp_after_drop(&hold->work);
+        }
+    }
+}
+
+bool gp_holds_name_work(const gp_range *range) {
+    const gp_hold *hold = range->holds;
+    while (hold && !hold->graph && !hold->work.event)
+        hold = hold->next;
+    return hold != NULL;
+}
+
 void gp_holds_drop(gp_range *range) {
     for (gp_hold *hold; (hold = range->holds);) {
         range->holds = hold->next;

@@ -13,7 +13,7 @@
 /* Each part that is set must be met. */
 typedef struct gp_hold {
     /* Until the free: the stream that `work` is to be fixed on then. */
-    bool declared;
+    bool declared, declared_in_capture;
     CUstream stream;
     const struct gp_thread *thread; /* whose per-thread stream that is */
 
@@ -36,6 +36,12 @@ gp_hold *gp_hold_add(gp_range *range);
 
 /* Makes it stand for the work that a stream will have at the free. */
 void gp_hold_declare(gp_hold *hold, gp_context *context, CUstream stream);
+
+/* A synchronous free has waited for the streams that were declared. */
+void gp_holds_note_wait(gp_range *range);
+
+/* Whether any hold is more than the stand-in for a whole context's work. */
+bool gp_holds_name_work(const gp_range *range);
 
 /* With its cache locked. */
 void gp_holds_drop(gp_range *range);

@@ -20,7 +20,8 @@ static size_t bytes_over_bound(void) {
 
 void gp_pinned_trim(gp_heap *heap, gp_urgency urgency) {
     size_t over = bytes_over_bound();
-    gp_contexts_sweep(); /* one may have died during the free's wait, with events that are pending */
+    gp_contexts_sweep(); /* one may have died during the free's wait, with events that are pending
+                          */
     if (over)
         gp_release_bytes(heap, over, urgency);
     if (urgency != GP_UNASKED)

@@ -31,9 +31,9 @@ GP_INLINE bool is_alone(gp_cache *cache) {
         return !devices;
     if (GP_UNLIKELY(devices & (devices - 1)))
         return gp_context_is_alone(cache->context);
-    return !(gp_cu.primary_get_state(__builtin_ctzl(devices), &cache->own.flags,
-                                     &cache->own.active) |
-             cache->own.active);
+    return !(
+        gp_cu.primary_get_state(__builtin_ctzl(devices), &cache->own.flags, &cache->own.active) |
+        cache->own.active);
 }
 
 GP_NOINLINE static gp_range *take_from_bins(gp_cache *cache, size_t size) {

@@ -70,7 +70,8 @@ gpupool_status gp_for_each_user(const gp_buffer *buffer, gp_user_action act, voi
 static gpupool_status check_idle(gp_context *context, void *unused) {
     (void)unused;
     GP_EACH_HEAP (heap)
-        for (gp_cache *cache = heap->context == context ? heap->caches : NULL; cache; cache = cache->next)
+        for (gp_cache *cache = heap->context == context ? heap->caches : NULL; cache;
+             cache = cache->next)
             if (cache->idle_at_launch == gp_launches)
                 return GPUPOOL_OK;
     return gp_context_is_idle(context) ? GPUPOOL_OK : GPUPOOL_ERROR_BUSY;

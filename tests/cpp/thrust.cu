@@ -57,7 +57,7 @@ template <class MakePolicy> static void write_temporaries_with(MakePolicy make_p
         OK(cudaMemsetAsync(buffer.first.get(), i, COUNT * sizeof(int), streams[i % 2]));
         thrust::return_temporary_buffer(policy, buffer.first, buffer.second);
     }
-    REQUIRE(stats().alloc_bytes < 2 * COUNT * sizeof(int));
+    REQUIRE(stats().alloc_bytes < 3 * COUNT * sizeof(int)); // one for each busy stream
     OK(gpupool_gc(0));
 }
 

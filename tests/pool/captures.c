@@ -230,3 +230,16 @@ EACH(STREAM_KINDS, a_capture_with_caching_off_still_keeps_its_memory) {
     replay_beside_other_use(graph);
     expect_all_returned(graph);
 }
+
+EACH(PAGE_KINDS, a_synchronous_free_leaves_a_graph_only_what_was_declared_in_it) {
+    void *earlier = take(SIZE), *used = take(SIZE);
+    CUstream user = another_stream();
+    PASSES(gpupool_record_stream(earlier, user));
+    begin_graph(user, NULL);
+    PASSES(gpupool_record_stream(used, user));
+    PASSES(gpupool_free(earlier));
+    EQUAL(stats().graph_bytes, 0);
+    PASSES(gpupool_free(used));
+    EQUAL(stats().graph_bytes, SIZE);
+    expect_all_returned(end_graph(user));
+}

@@ -71,13 +71,15 @@ def test_a_handler_that_raises_is_reported_and_not_retried(capsys):
     assert capsys.readouterr().err.count("ZeroDivisionError") == 1
 
 
-def test_hits_on_an_attached_stream_call_no_driver(sim):
+@pytest.mark.parametrize(("captures", "questions"), [("announced", 0), ("any", 2)])
+def test_hits_on_an_attached_stream_ask_only_about_captures(sim, captures, questions):
+    gpupool.configure(captures=captures)
     stream = sim.stream()
     gpupool.attach_stream(stream)
     gpupool.alloc_async(MiB, stream).free_async(stream)
     calls = sim.counters().calls
     gpupool.alloc_async(MiB, stream).free_async(stream)
-    assert sim.counters().calls == calls
+    assert sim.counters().calls == calls + questions
     gpupool.detach_stream(stream)
     with pytest.raises(gpupool.InvalidArgumentError):
         gpupool.detach_stream(stream)

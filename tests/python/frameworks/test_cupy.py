@@ -71,16 +71,16 @@ def test_streams_do_not_race(sim):
         del array
 
 
-def test_an_array_may_outlive_its_stream():
+def test_an_array_keeps_its_stream_alive():
     stream = cupy.cuda.Stream(non_blocking=True)
     with stream:
         array = written(MiB)
     alive = weakref.ref(stream)
     del stream
+    assert alive()
+    del array
     assert not alive()
     with cupy.cuda.Stream(non_blocking=True):  # likely with the same handle
-        cupy.empty(1)
-        del array
         written(MiB)
 
 

@@ -66,20 +66,20 @@ def test_a_memory_fraction_and_recovery(torch, empty):
     empty(3 * GiB)
 
 
-def test_a_hit_calls_the_driver_no_more_than_an_empty_tensor(torch, empty, sim):
+def test_a_hit_asks_the_driver_only_about_captures(torch, empty, sim):
     def calls(size):
         empty(size)
         before = sim.counters().calls
         empty(size)
         return sim.counters().calls - before
 
-    for stream in (
-        torch.cuda.default_stream(),
-        torch.cuda.Stream(),
-        torch.cuda.Stream(priority=-1),
+    for stream, questions in (
+        (torch.cuda.default_stream(), 0),  # which cannot be captured
+        (torch.cuda.Stream(), 2),
+        (torch.cuda.Stream(priority=-1), 2),
     ):
         with torch.cuda.stream(stream):
-            assert calls(1000) == calls(8 * MiB) == calls(0)
+            assert calls(1000) == calls(8 * MiB) == calls(0) + questions
 
 
 @pytest.mark.parametrize("on_default", [False, True])
