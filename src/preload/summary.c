@@ -30,7 +30,8 @@
 enum { SPARE_DESCRIPTOR = 900 };
 
 static struct {
-    pid_t process; /* 0 unless GPUPOOL_CONF may ask for the summary */
+    pid_t process;  /* 0 unless GPUPOOL_CONF may ask for the summary */
+    bool outermost; /* by the exit, the parent may be gone */
     long children_faults;
     struct stat error_file;
     int error_copy; /* many programs close stderr in an exit handler */
@@ -56,19 +57,6 @@ static void close_error_copy(void) {
     at_start.error_copy = -1;
 }
 
-__attribute__((constructor)) static void prepare_summary(void) {
-    int saved_errno = errno;
-    const char *settings = getenv("GPUPOOL_CONF");
-    fstat(STDERR_FILENO, &at_start.error_file);
-    if (settings && strcasestr(settings, "stats")) {
-        at_start.process = getpid();
-        at_start.children_faults = children_faults();
-        at_start.error_copy = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, SPARE_DESCRIPTOR);
-        pthread_atfork(NULL, NULL, close_error_copy);
-    }
-    errno = saved_errno;
-}
-
 static bool parent_is_preloaded(void) {
     static const char name[] = "/libgpupool_preload.so";
     char path[32], text[4096] = "";
@@ -87,11 +75,25 @@ static bool parent_is_preloaded(void) {
     return found;
 }
 
+__attribute__((constructor)) static void prepare_summary(void) {
+    int saved_errno = errno;
+    const char *settings = getenv("GPUPOOL_CONF");
+    fstat(STDERR_FILENO, &at_start.error_file);
+    if (settings && strcasestr(settings, "stats")) {
+        at_start.process = getpid();
+        at_start.outermost = !parent_is_preloaded();
+        at_start.children_faults = children_faults();
+        at_start.error_copy = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, SPARE_DESCRIPTOR);
+        pthread_atfork(NULL, NULL, close_error_copy);
+    }
+    errno = saved_errno;
+}
+
 static bool should_report(void) {
     if (gp_cuda_user)
         return gp_cuda_user == getpid();
-    return at_start.process == getpid() && at_start.children_faults == children_faults() &&
-           !parent_is_preloaded();
+    return at_start.process == getpid() && at_start.outermost &&
+           at_start.children_faults == children_faults();
 }
 
 /* Where to print, or -1. Either descriptor may by now belong to one of the program's own files. */

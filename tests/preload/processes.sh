@@ -175,6 +175,18 @@ case_only_cuda_programs_in_a_job_report() {
     count 1 'caught no allocation' err
 }
 
+case_a_child_that_outlives_its_parent_keeps_quiet() {
+    needs_plain_build
+    mkfifo started orphaned
+    local child='echo >started; read -r <orphaned; echo done'
+    # The pipe stays open until the child has ended.
+    {
+        with_stats bash -c '(:); bash -c "$0" & read -r <started' "$child"
+        echo >orphaned
+    } 2>&1 | cat >out
+    [ "$(cat out)" = "done" ]
+}
+
 case_a_child_forked_before_cuda_has_its_own_pool() {
     exits 0 with_stats "$scenarios" in_child start temporaries
     count 2 . err
