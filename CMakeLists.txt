@@ -5,6 +5,7 @@ list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
 include(Settings)
 include(CudaHeaders)
+include(Symbols)
 
 add_subdirectory(src)
 add_subdirectory(src/preload)

@@ -1,7 +1,7 @@
 # The library. Its objects also go into the preload, which needs no other file.
 file(GLOB sources CONFIGURE_DEPENDS api/*.c core/*.c driver/*.c pool/*.c device/*.c diag/*.c)
 add_library(gpupool_objects OBJECT ${sources})
-target_link_libraries(gpupool_objects PRIVATE gpupool_internal)
+target_link_libraries(gpupool_objects PRIVATE gpupool_internal gpupool_symbols)
 target_compile_definitions(gpupool_objects PRIVATE GP_VERSION="${PROJECT_VERSION}")
 # Packing two pointer stores into one vector store lengthens the hit paths.
 target_compile_options(gpupool_objects PRIVATE -fno-tree-slp-vectorize)
@@ -24,7 +24,7 @@ target_link_options(gpupool_static INTERFACE LINKER:-z,nodelete)
 foreach(library gpupool gpupool_static)
   add_library(gpupool::${library} ALIAS ${library})
   # By name: Threads::Threads cannot be found in a project whose only language is CUDA.
-  target_link_libraries(${library} PRIVATE pthread ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} PRIVATE pthread ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:gpupool_symbols>)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()

@@ -52,7 +52,7 @@ gpupool_status gpupool_oom_report_string(const gpupool_oom_report *report, gpupo
                                          char **text);
 
 /* The buffers allocated since the `leaks` option was turned on and not yet freed, grouped by call
- * stack, most bytes first. Runs addr2line for names and lines, and makes no driver call.
+ * stack, most bytes first. Reads names and lines from the loaded files, and makes no driver call.
  * Errors: _INVALID_OPTION while `leaks` is off. */
 gpupool_status gpupool_leak_report(gpupool_format format, char **text);
 

@@ -2,6 +2,7 @@
 #include "api/entries.h"
 #include "diag/display.h"
 #include "diag/leaks.h"
+#include "diag/symbols.h"
 #include "diag/text.h"
 #include "pool/error.h"
 #include "pool/options.h"
@@ -10,12 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-typedef struct named_leaks {
-    gp_leak_list list;
-    gp_names names;
-    gp_scratch scratch;
-} named_leaks;
 
 static bool starts_with(const char *text, const char *start) {
     return text && strncmp(text, start, strlen(start)) == 0;
@@ -26,8 +21,8 @@ static bool in_own_library(gp_frame frame) {
 }
 
 /* For a program that links gpupool statically. */
-static bool is_own_function(const named_leaks *found, gp_frame frame, const gp_symbol *symbol) {
-    if (frame.module != found->list.own_module)
+static bool is_own_function(const gp_leak_list *list, gp_frame frame, const gp_symbol *symbol) {
+    if (frame.module != list->own_module)
         return false;
     size_t source_folder = strlen(__FILE__) - strlen("diag/leak_report.c");
     if (symbol->file)
@@ -36,34 +31,35 @@ static bool is_own_function(const named_leaks *found, gp_frame frame, const gp_s
 }
 
 /* Leaves out what was called on the way to the stack's capture, such as a sanitizer's wrapper. */
-static int first_frame(const named_leaks *found, const gp_leak *leak) {
-    for (int i = 0; i < leak->depth; i++) {
-        const gp_symbol *symbol = gp_names_find(&found->names, leak->frames[i]);
-        if (in_own_library(leak->frames[i]) ||
-            (symbol && is_own_function(found, leak->frames[i], symbol)))
+static int first_frame(const gp_leak_list *list, const gp_leak *leak, const gp_symbol *symbols) {
+    for (int i = 0; i < leak->depth; i++)
+        if (in_own_library(leak->frames[i]) || is_own_function(list, leak->frames[i], &symbols[i]))
             return i;
-    }
     return 0;
 }
 
 typedef void (*frame_writer)(FILE *out, int index, gp_frame frame, const gp_symbol *symbol);
 
-static void write_stack(FILE *out, const named_leaks *found, const gp_leak *leak,
+static void write_stack(FILE *out, const gp_leak_list *list, const gp_leak *leak,
                         frame_writer write_frame) {
-    static const gp_symbol unknown;
-    int index = 0;
-    for (int i = first_frame(found, leak); i < leak->depth; i++) {
+    gp_scratch scratch = {0};
+    gp_symbol symbols[GP_MAX_FRAMES] = {0};
+    for (int i = 0; i < leak->depth; i++)
+        if (!in_own_library(leak->frames[i]))
+            symbols[i] = gp_frame_symbol(&scratch, leak->frames[i]);
+    bool past_main = false;
+    for (int i = first_frame(list, leak, symbols), index = 0; i < leak->depth; i++) {
         gp_frame frame = leak->frames[i];
-        const gp_symbol *symbol = gp_names_find(&found->names, frame);
         if (in_own_library(frame))
             continue;
-        for (symbol = symbol ? symbol : &unknown; symbol; symbol = symbol->inlined_in) {
-            if (!is_own_function(found, frame, symbol))
+        for (const gp_symbol *symbol = &symbols[i]; symbol && !past_main;
+             symbol = symbol->inlined_in) {
+            if (!is_own_function(list, frame, symbol))
                 write_frame(out, index++, frame, symbol);
-            if (symbol->function && strcmp(symbol->function, "main") == 0)
-                return;
+            past_main = symbol->function && strcmp(symbol->function, "main") == 0;
         }
     }
+    gp_scratch_free(&scratch);
 }
 
 static void write_frame_text(FILE *out, int index, gp_frame frame, const gp_symbol *symbol) {
@@ -76,8 +72,7 @@ static void write_frame_text(FILE *out, int index, gp_frame frame, const gp_symb
 }
 
 static gpupool_status write_text(FILE *out, const void *subject) {
-    const named_leaks *found = subject;
-    const gp_leak_list *list = &found->list;
+    const gp_leak_list *list = subject;
     fprintf(out, "gpupool: process %d has not freed %" PRIu64 " of its %" PRIu64 " buffer%s (%s)\n",
             getpid(), list->buffers, list->allocations, gp_plural(list->allocations, "s"),
             gp_size(list->bytes).text);
@@ -88,7 +83,7 @@ static gpupool_status write_text(FILE *out, const void *subject) {
             fputs("on the host, from\n", out);
         else
             fprintf(out, "on device %d, from\n", leak->device);
-        write_stack(out, found, leak, write_frame_text);
+        write_stack(out, list, leak, write_frame_text);
     }
     return GPUPOOL_OK;
 }
@@ -103,8 +98,7 @@ static void write_frame_json(FILE *out, int index, gp_frame frame, const gp_symb
 }
 
 static gpupool_status write_json(FILE *out, const void *subject) {
-    const named_leaks *found = subject;
-    const gp_leak_list *list = &found->list;
+    const gp_leak_list *list = subject;
     fprintf(out,
             "{\"allocations\":%" PRIu64 ",\"buffers\":%" PRIu64 ",\"bytes\":%" PRIu64
             ",\"leaks\":[",
@@ -115,7 +109,7 @@ static gpupool_status write_json(FILE *out, const void *subject) {
                 leak->bytes);
         gp_json_number(out, ",\"device\":", leak->device, -1);
         fputs(",\"frames\":[", out);
-        write_stack(out, found, leak, write_frame_json);
+        write_stack(out, list, leak, write_frame_json);
         fputs("]}", out);
     }
     fputs("]}", out);
@@ -127,41 +121,32 @@ static int most_bytes_first(const void *left, const void *right) {
     return (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
-static bool find_leaks(named_leaks *found) {
-    gp_leak_list *list = &found->list;
-    gp_names *names = &found->names;
-    if (!gp_leaks_list(&found->scratch, list))
+static bool find_leaks(gp_scratch *scratch, gp_leak_list *list) {
+    if (!gp_leaks_list(scratch, list))
         return false;
     gp_sort(list->leaks, list->count, sizeof(gp_leak), most_bytes_first);
-    names->frames =
-        gp_scratch_alloc(&found->scratch, list->count * GP_MAX_FRAMES * sizeof *names->frames);
-    if (!names->frames)
-        return false;
-    for (const gp_leak *leak = list->leaks; leak < list->leaks + list->count; leak++)
-        for (int i = 0; i < leak->depth; i++)
-            if (!in_own_library(leak->frames[i]))
-                names->frames[names->count++].frame = leak->frames[i];
-    gp_names_resolve(&found->scratch, names);
     return true;
 }
 
 void gp_leaks_print(FILE *out) {
-    named_leaks found = {0};
-    if (gp_option(GP_OPTION_LEAKS) && find_leaks(&found))
-        write_text(out, &found);
-    gp_scratch_free(&found.scratch);
+    gp_scratch scratch = {0};
+    gp_leak_list list;
+    if (gp_option(GP_OPTION_LEAKS) && find_leaks(&scratch, &list))
+        write_text(out, &list);
+    gp_scratch_free(&scratch);
 }
 
 gpupool_status gp_api_leak_report(gpupool_format format, char **text) {
-    named_leaks found = {0};
+    gp_scratch scratch = {0};
+    gp_leak_list list;
     GP_NEED(text);
     *text = NULL;
     GP_TRY(gp_options_load());
     if (!gp_option(GP_OPTION_LEAKS))
         return gp_fail(GPUPOOL_ERROR_INVALID_OPTION, "leaks are tracked only with leaks:on");
-    gpupool_status status = find_leaks(&found)
-                                ? gp_text_build(format, write_text, write_json, &found, text)
+    gpupool_status status = find_leaks(&scratch, &list)
+                                ? gp_text_build(format, write_text, write_json, &list, text)
                                 : gp_fail_host_memory();
-    gp_scratch_free(&found.scratch);
+    gp_scratch_free(&scratch);
     return status;
 }

@@ -2,7 +2,9 @@
 #ifndef GP_DIAG_LEAKS_H
 #define GP_DIAG_LEAKS_H
 
+#include "diag/scratch.h"
 #include "diag/stacks.h"
+#include <stdbool.h>
 #include <stdio.h>
 
 typedef struct gp_leak {

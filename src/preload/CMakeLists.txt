@@ -11,7 +11,7 @@ set_source_files_properties(dlopen.c dlsym.c PROPERTIES COMPILE_OPTIONS -fno-san
 # The preload carries its own copy of the library, so it is the only file that a job needs.
 add_library(gpupool_preload SHARED
   $<TARGET_OBJECTS:gpupool_hooks> $<TARGET_OBJECTS:gpupool_objects>)
-target_link_libraries(gpupool_preload PRIVATE gpupool_internal)
+target_link_libraries(gpupool_preload PRIVATE gpupool_internal gpupool_symbols)
 set_target_properties(gpupool_preload PROPERTIES
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # -Bsymbolic-functions: the table must hold our hooks, even if another preload has the same names.

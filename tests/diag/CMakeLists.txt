@@ -14,9 +14,14 @@ target_compile_definitions(diag_leaky PRIVATE UNMODIFIED)
 target_link_libraries(diag_leaky_shared PRIVATE gpupool)
 target_link_libraries(diag_leaky_static PRIVATE gpupool_static)
 
-# addr2line 2.40 misses inlined functions in the DWARF 5 that Clang writes.
+enable_language(CXX)
+gpupool_test_program(diag_leaky_templates leaky_templates.cpp)
+target_link_libraries(diag_leaky_templates PRIVATE gpupool)
+# The test compares with addr2line, whose 2.40 misses inlined functions in Clang's DWARF 5.
+target_compile_options(diag_leaky_templates PRIVATE -gdwarf-4 -fno-optimize-sibling-calls)
+
 foreach(target diag_leaky diag_leaky_shared diag_leaky_static diag_leaky_plugin)
-  target_compile_options(${target} PRIVATE -gdwarf-4 -fno-optimize-sibling-calls)
+  target_compile_options(${target} PRIVATE -g -fno-optimize-sibling-calls)
 endforeach()
 foreach(target diag_suite diag_leaky diag_leaky_plugin)
   gpupool_link_driver(${target})
@@ -32,7 +37,7 @@ gpupool_link_driver(diag_exits)
 if(GPUPOOL_SANITIZE)
   target_compile_definitions(diag_exits PRIVATE SANITIZED)
 endif()
-target_compile_options(diag_exits PRIVATE -gdwarf-4)
+target_compile_options(diag_exits PRIVATE -g)
 gpupool_test_program(diag_landing_pads landing_pads.c)
 target_link_libraries(diag_landing_pads PRIVATE gpupool_static)
 

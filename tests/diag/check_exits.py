@@ -18,7 +18,7 @@ class Exits(CommandTest):
         report = self.finish(self.watched(moment))[1]
         self.assertRegex(report, r"device 0: \d{3,} allocations")
         self.assertRegex(report, r"has not freed [1-3] of")
-        self.assertIn("free_and at ", report)
+        self.assertRegex(report, r"exits::allocate\(\).* at .*\n +#1 +free_and at ")
         (recording,) = self.records.iterdir()
         self.assertEqual(recording.read_text()[-1], ending)
         self.assertGreater(recording.read_text().count(",free,"), 99)
@@ -33,6 +33,9 @@ class Exits(CommandTest):
 
     def test_beside_a_stuck_thread(self):
         self.check_all_come_out("beside_a_stuck_thread", ending="\0")
+
+    def test_beside_a_stuck_loader(self):
+        self.check_all_come_out("beside_a_stuck_loader")
 
     def test_before_cuda(self):
         self.assertIn("caught no allocation", self.finish(self.watched("before_cuda"))[1])

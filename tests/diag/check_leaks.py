@@ -14,6 +14,7 @@ SOURCE = Path(__file__).with_name("leaky.c").read_text().splitlines()
 LINES = [number for number, line in enumerate(SOURCE, 1) if "/* LEAK */" in line]
 SITES = list(zip(["load_weights", "make_workspace", "make_counter"], LINES, strict=True))
 LEAKY = PROGRAMS / "diag_leaky"
+PLUGIN = PROGRAMS / "libdiag_leaky_plugin.so"
 
 
 class Leaks(CommandTest):
@@ -55,17 +56,15 @@ class Leaks(CommandTest):
         self.assert_three_sites(self.report(LEAKY, "reset"))
 
     def test_comes_after_the_destructors_of_libraries(self):
-        self.assert_three_sites(
-            self.report(LEAKY, "plugin_keep", PROGRAMS / "libdiag_leaky_plugin.so")
-        )
+        self.assert_three_sites(self.report(LEAKY, "plugin_keep", PLUGIN))
 
     def test_groups_buffers_and_names_an_unloaded_library(self):
         report = self.report(LEAKY, "plugin_leak", "./libdiag_leaky_plugin.so", cwd=PROGRAMS)
         self.assertRegex(report, r"5.0 KiB in 5 buffers on device 0, from\n +#0 +plugin_leak at ")
 
-    def stripped(self, flag):
+    def stripped(self, flag, original=LEAKY):
         copy = self.folder() / "leaky"
-        subprocess.run(["strip", flag, "-o", copy, LEAKY], check=True)
+        subprocess.run(["strip", flag, "-o", copy, original], check=True)
         return copy
 
     def test_names_static_functions_without_debug_information(self):
@@ -78,11 +77,29 @@ class Leaks(CommandTest):
             re.findall(r"#0 +(\S+) in ", self.report(self.stripped("--strip-all"))), ["?"] * 3
         )
 
-    def test_gives_offsets_and_exported_names_without_addr2line(self):
+    def test_names_exported_functions_in_a_stripped_library(self):
+        plugin = self.stripped("--strip-all", PLUGIN)
+        self.assertRegex(self.report(LEAKY, "plugin_leak", plugin), r"#0 +plugin_leak in \S+\+0x")
+
+    def test_guesses_no_name_in_a_library_whose_file_is_gone(self):
+        plugin = shutil.copy(PLUGIN, self.folder())
+        report = self.report(LEAKY, "plugin_leak", plugin, "remove")
+        self.assertRegex(report, r"#0 +\? in \S+plugin.so\+0x\w+\n +#1 +act at ")
+
+    def test_needs_no_other_program(self):
         self.env["PATH"] = str(self.folder())
-        report = self.report(LEAKY)
-        self.assertRegex(report, r"#0 +\? in \S+/diag_leaky\+0x")
-        self.assertIn("__libc_start_main", report)
+        self.assert_three_sites(self.report(LEAKY))
+
+    def test_cpp_names_agree_with_addr2line(self):
+        program = PROGRAMS / "diag_leaky_templates"
+        self.env["GPUPOOL_CONF"] = "leaks:on"
+        (leak,) = json.loads(self.finish(self.start(program))[0])["leaks"]
+        offsets = dict.fromkeys(hex(frame["offset"]) for frame in leak["frames"])
+        theirs = subprocess.check_output(["addr2line", "-fiCe", program, *offsets], text=True)
+        ours = "".join("{function}\n{file}:{line}\n".format(**frame) for frame in leak["frames"])
+        self.assertEqual(ours, re.sub(r" \(discriminator \d+\)", "", theirs))
+        self.assertRegex(ours, r"\Amodel::layer<float>::reserve\(unsigned long\)\n")
+        self.assertEqual(len(leak["frames"]), 6)
 
     def test_json_on_demand_from_an_odd_path(self):
         copy = self.folder() / 'é "$(x)\\\n\udcff'

@@ -2,6 +2,7 @@
 #include "must.h"
 
 #include <cuda.h>
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -65,7 +66,21 @@ static void stay(void) {
         pause();
 }
 
-static CUdeviceptr allocate(void) {
+static int stay_in_callback(struct dl_phdr_info *object, size_t size, void *unused) {
+    (void)object, (void)size, (void)unused;
+    stay();
+    return 0;
+}
+
+static void *hold_the_loaders_lock(void *unused) {
+    dl_iterate_phdr(stay_in_callback, unused);
+    return NULL;
+}
+
+/* With a C++ name, so that the report has to demangle. */
+static CUdeviceptr allocate(void) __asm__("_ZN5exits8allocateEv");
+
+__attribute__((noinline)) static CUdeviceptr allocate(void) {
     CUdeviceptr ptr;
     MUST(cuMemAlloc(&ptr, 4096) == CUDA_SUCCESS);
     return ptr;
@@ -90,8 +105,9 @@ int main(int argc, char **argv) {
         leave();
     MUST(cuInit(0) == CUDA_SUCCESS);
     free_and(strcmp(argv[1], "in_a_free") == 0 ? leave : NULL);
-    if (strcmp(argv[1], "beside_a_stuck_thread") == 0) {
-        MUST(pthread_create(&thread, NULL, free_and, stay) == 0);
+    bool in_loader = strcmp(argv[1], "beside_a_stuck_loader") == 0;
+    if (in_loader || strcmp(argv[1], "beside_a_stuck_thread") == 0) {
+        MUST(!pthread_create(&thread, NULL, in_loader ? hold_the_loaders_lock : free_and, stay));
         while (!stuck)
             usleep(1000);
     }

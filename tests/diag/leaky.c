@@ -92,5 +92,7 @@ int main(int argc, char **argv) {
     make_workspace();
     if (argc > 1)
         act(argv[1], argv[2]);
+    if (argc > 3 && strcmp(argv[3], "remove") == 0)
+        MUST(unlink(argv[2]) == 0);
     return 0;
 }

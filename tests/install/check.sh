@@ -42,6 +42,10 @@ write_app() {
     example cmake 1 app/CMakeLists.txt
 }
 
+write_leak() {
+    sed -i 's/ || gpupool_free(buffer)//' main.c
+}
+
 build_app() {
     cmake -S app -B app/build "$@"
     cmake --build app/build
@@ -78,6 +82,10 @@ case_pkg_config() {
     # shellcheck disable=SC2046
     cc main.c -o app $(pkg-config --static --cflags --libs gpupool)
     run_app ./app
+    write_leak
+    # shellcheck disable=SC2046
+    cc -g main.c -o app $(pkg-config --static --cflags --libs gpupool)
+    expect '#0  main at .*main.c:' env LD_LIBRARY_PATH="$sim" GPUPOOL_CONF=leaks:on ./app
 }
 
 case_exports() {
@@ -213,6 +221,9 @@ build_bare_and_run() {
     expect 'works on the simulated driver' bare/bin/gpupool-check --sim
     cc main.c -o app -I"$source/include" bare/lib/libgpupool.a -lpthread -ldl
     run_app ./app
+    write_leak
+    cc $app
+    expect '#0  ? in .*/app+0x' env LD_LIBRARY_PATH="$sim" GPUPOOL_CONF=leaks:on ./app
     expect 'from the cache' env LD_LIBRARY_PATH="$sim" LD_PRELOAD="$preload" GPUPOOL_CONF=stats:on \
         bare/bin/gpupool-example
 }

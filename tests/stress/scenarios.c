@@ -362,7 +362,7 @@ static void reports(void) {
         free_text(TRY(gpupool_oom_report_string(&report, GPUPOOL_FORMAT_TEXT, &text)), &text);
 }
 
-/* The report itself is left empty: with a leak in it, each run would start addr2line. */
+/* The report itself is left empty: with a leak in it, each run would read debug information. */
 static void leaks(void) {
     char *text;
     each_kind();
