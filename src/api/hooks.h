@@ -40,7 +40,8 @@ enum { GP_HOOK_HOST = -1 };
 /* GP_HOOK_HOST if that cannot be told. */
 int gp_hook_device_of_stream(CUstream stream);
 
-/* Releases a device's caches, or the host's pinned ones. True if anything went back. */
+/* Releases a device's caches, or the host's pinned ones. True if the call that lacked memory is
+ * worth making again. */
 bool gp_hook_release_caches(int device, bool may_wait);
 
 /* Around each call that can queue work which waits: a launch, or a stream's wait. */
@@ -61,10 +62,14 @@ void gp_hook_capture_end(void);
 /* The program has created the current context. */
 void gp_hook_context_created(void);
 
-/* Around a context's reset, release or destruction. `destroyed` is the handle that cuCtxDestroy or
- * cuCtxDetach ended, or NULL. */
-void gp_hook_context_change_begin(void);
-void gp_hook_context_change_end(CUcontext destroyed);
+/* Around a call that may end `context`, or failing that the primary context of `device`. The second
+ * takes the handle that has been destroyed, or NULL, and what the first returned. */
+void *gp_hook_context_change_begin(CUcontext context, int device);
+void gp_hook_context_change_end(CUcontext destroyed, void *changing);
+
+/* Around a cuMemFree or cuMemFreeHost that goes to the driver. */
+void gp_hook_driver_free_begin(void);
+void gp_hook_driver_free_end(void);
 
 /* The current context has gained or lost access to the memory of `owner`. */
 void gp_hook_peer_access(CUcontext owner, bool enabled);

@@ -23,7 +23,8 @@ enum {
     GP_OFFSET = 1 << 3,   /* a block handed out past its `base`, for alignment */
     GP_STRAY = 1 << 4,    /* allocated on another stream than the one that now owns its cache */
     GP_RECORDED = 1 << 5,
-    GP_TRACKED = 1 << 6 /* by the leak report */
+    GP_TRACKED = 1 << 6, /* by the leak report */
+    GP_EXPORTED = 1 << 7 /* uncached, because others know its address */
 };
 
 typedef struct gp_range gp_range;

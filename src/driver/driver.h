@@ -61,6 +61,7 @@
     NEEDED(mem_set_access, cuMemSetAccess, CUdeviceptr, size_t, const CUmemAccessDesc *, size_t) \
     NEEDED(stream_create, cuStreamCreate, CUstream *, unsigned) \
     NEEDED(stream_destroy, cuStreamDestroy_v2, CUstream) \
+    NEEDED(stream_get_flags, cuStreamGetFlags, CUstream, unsigned *) \
     NEEDED(stream_get_id, cuStreamGetId, CUstream, unsigned long long *) \
     NEEDED(stream_get_ctx, cuStreamGetCtx, CUstream, CUcontext *) \
     OPTIONAL(stream_get_primary_ctx, cuStreamGetCtx_v2, CUstream, CUcontext *, void **) \

@@ -4,6 +4,9 @@
 #include "pool/gate.h"
 #include <stdlib.h>
 
+/* An event with nothing before it may take the device a few microseconds to reach. */
+enum { IDLE_POLLS = 32 };
+
 /* Shared by the copies of a gp_after, and kept by its context for reuse. */
 typedef struct gp_event {
     CUevent handle;
@@ -13,7 +16,7 @@ typedef struct gp_event {
 } gp_event;
 
 static bool context_has_died(const gp_after *after) {
-    return after->context_id != after->context->id;
+    return gp_context_has_died(after->context, after->context_id);
 }
 
 static gp_event *take_spare(gp_context *context) {
@@ -28,7 +31,7 @@ static gp_event *take_spare(gp_context *context) {
 static gp_event *create_event(gp_context *context) {
     gp_event *event = calloc(1, sizeof *event);
     gp_visit visit;
-    bool made = event && gp_context_enter(context, &visit) == GPUPOOL_OK;
+    bool made = event && gp_context_try_enter(context, &visit) == GPUPOOL_OK;
     if (made) {
         made = gp_cu.event_create(&event->handle, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS;
         gp_context_leave(visit);
@@ -116,12 +119,37 @@ static bool may_be_capturing(CUstream stream) {
 
 /* Recording an event in a capture does it no harm, but asking about that event would. */
 void gp_after_shared_stream(gp_after *after, gp_context *context, CUstream stream) {
-    if (!may_be_capturing(stream)) {
-        gp_after_stream(after, context, stream);
-        if (!may_be_capturing(stream))
-            return;
+    bool recorded = gp_context_try_visit(context, context->id);
+    if (recorded) {
+        if ((recorded = !may_be_capturing(stream)))
+            gp_after_stream(after, context, stream);
+        recorded = recorded && !may_be_capturing(stream);
+        gp_context_end_visit(context);
     }
-    gp_after_context(after, context);
+    if (!recorded)
+        gp_after_context(after, context);
+}
+
+bool gp_after_is_done_at_once(gp_after *after) {
+    bool done = false;
+    for (int poll = 0; poll < IDLE_POLLS && after->event && !done; poll++)
+        done = gp_after_is_done(after);
+    gp_after_drop(after);
+    return done;
+}
+
+/* An event on a blocking stream of the library's own comes after the legacy stream's work, and
+ * makes nothing else wait for more than it would have. */
+bool gp_legacy_stream_is_idle(gp_context *context) {
+    gp_after work = {0};
+    gp_visit visit;
+    CUstream stream;
+    if (gp_context_try_enter(context, &visit) != GPUPOOL_OK)
+        return false;
+    if (gp_context_own_stream(context, CU_STREAM_DEFAULT, &stream) == CUDA_SUCCESS)
+        gp_after_stream(&work, context, stream);
+    gp_context_leave(visit);
+    return gp_after_is_done_at_once(&work);
 }
 
 static bool is_known_done(const gp_after *after) {
@@ -129,10 +157,12 @@ static bool is_known_done(const gp_after *after) {
            after->context->last_wait > after->waits_begun || (after->event && after->event->done);
 }
 
+/* Ends the caller's visit to the context. */
 static CUresult ask(gp_after *after, CUresult (*query_or_wait)(CUevent)) {
     CUstreamCaptureMode mode = gp_capture_mode_relax();
     CUresult result = query_or_wait(after->event->handle);
     gp_capture_mode_restore(mode);
+    gp_context_end_visit(after->context);
     if (result == CUDA_SUCCESS)
         after->event->done = true;
     else if (result == CUDA_ERROR_CAPTURED_EVENT) /* a whole capture came and went meanwhile */
@@ -145,13 +175,18 @@ bool gp_after_is_done(gp_after *after) {
         return true;
     if (!after->event)
         record_on_context(after);
-    return after->event && ask(after, gp_cu.event_query) == CUDA_SUCCESS;
+    return after->event && gp_context_try_visit(after->context, after->context_id) &&
+           ask(after, gp_cu.event_query) == CUDA_SUCCESS;
 }
 
 gpupool_status gp_after_order(const gp_after *after, CUstream stream) {
     if (is_known_done(after))
         return GPUPOOL_OK;
-    return gp_check(gp_cu.stream_wait_event(stream, after->event->handle, 0), "order two streams");
+    if (!gp_context_try_visit(after->context, after->context_id))
+        return gp_fail(GPUPOOL_ERROR_OUT_OF_MEMORY, "the idle memory's context is changing");
+    CUresult result = gp_cu.stream_wait_event(stream, after->event->handle, 0);
+    gp_context_end_visit(after->context);
+    return gp_check(result, "order two streams");
 }
 
 gpupool_status gp_afters_add(gp_afters *list, const gp_after *after) {
@@ -186,8 +221,14 @@ bool gp_afters_are_done(gp_afters *list) {
 static gpupool_status wait_for(gp_after *after) {
     if (is_known_done(after) || (after->event && gp_after_is_done(after)))
         return GPUPOOL_OK;
-    return after->event ? gp_check(ask(after, gp_cu.event_synchronize), "wait for a stream")
-                        : gp_context_wait(after->context);
+    if (!after->event)
+        return gp_context_wait(after->context);
+    if (!gp_context_visit(after->context, after->context_id))
+        return GPUPOOL_OK;
+    CUresult result = ask(after, gp_cu.event_synchronize);
+    if (result != CUDA_SUCCESS && gp_context_has_ended(after->context, after->context_id))
+        return GPUPOOL_OK;
+    return gp_check(result, "wait for a stream");
 }
 
 gpupool_status gp_afters_wait(gp_afters *list) {

@@ -32,6 +32,12 @@ void gp_after_shared_stream(gp_after *after, gp_context *context, CUstream strea
 void gp_after_drop(gp_after *after);
 bool gp_after_is_done(gp_after *after);
 
+/* Whether its event, just recorded, had nothing to wait for. Drops it. */
+bool gp_after_is_done_at_once(gp_after *after);
+
+/* Unless it is, an event on any blocking stream puts that stream behind the legacy one. */
+bool gp_legacy_stream_is_idle(gp_context *context);
+
 /* Whether a stream can be made to wait for it. */
 static inline bool gp_after_can_order(const gp_after *after) {
     return !after->context || after->event;

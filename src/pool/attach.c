@@ -143,7 +143,8 @@ void gp_api_hook_capture_begin(CUcontext context) {
     if (gp_runtime_forked())
         return;
     mark_before_capture();
-    gp_gate_close_for_capture(device_of(context));
+    gp_gate_close();
+    gp_gate_let_waits_begin(device_of(context));
 }
 
 void gp_api_hook_capture_end(void) {

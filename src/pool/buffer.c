@@ -28,7 +28,7 @@ static bool look_everywhere(uintptr_t address, gp_buffer *buffer) {
     return false;
 }
 
-bool gp_buffer_find(uintptr_t address, gp_buffer *buffer) {
+static bool find_by_hints(uintptr_t address, gp_buffer *buffer) {
     gp_cache *likely = gp_likely_owner(address), *other = gp_hints[0][gp_hint_slot(address)];
     if (other == likely)
         other = gp_hints[1][gp_hint_slot(address)];
@@ -38,6 +38,19 @@ bool gp_buffer_find(uintptr_t address, gp_buffer *buffer) {
         return false;
     gp_hint_owner(address, 1, buffer->cache);
     return true;
+}
+
+/* If its context has just died, the driver may have given the address to someone else. */
+bool gp_buffer_find(uintptr_t address, gp_buffer *buffer) {
+    while (find_by_hints(address, buffer)) {
+        const gp_context *context = buffer->cache->heap->context;
+        if (GP_LIKELY(!context || !context->changing))
+            return true;
+        gp_cache_unlock(buffer->cache);
+        for (unsigned attempts = 0; context->changing;)
+            gp_back_off(&attempts);
+    }
+    return false;
 }
 
 static bool is_live(const gp_range *range, bool or_locked) {

@@ -72,6 +72,10 @@ static uint64_t lazy_key_of(const gp_cache *cache) {
 
 void gp_cache_set_attached(gp_cache *cache, bool attached) {
     bool lazy = attached && !cache->graph;
+    unsigned flags = CU_STREAM_NON_BLOCKING;
+    if (attached && cache->stream)
+        gp_cu.stream_get_flags(cache->stream, &flags);
+    cache->blocking = !(flags & CU_STREAM_NON_BLOCKING);
     cache->attached = attached;
     cache->lazy = lazy;
     cache->lazy_key = lazy ? lazy_key_of(cache) : GP_NO_KEY;

@@ -36,9 +36,12 @@ gpupool_status gp_collect(gpupool_pool *pool, gp_urgency urgency, size_t *releas
     GP_EACH_HEAP (heap)
         if (status == GPUPOOL_OK && gp_pool_covers(pool, heap->pool))
             status = collect_heap(heap, urgency);
-    GP_EACH_CONTEXT (context)
-        if (status == GPUPOOL_OK && (context->device == pool->device || pool == &gp_pinned_pool))
-            status = collect_probes(context, pool);
+    GP_EACH_CONTEXT (context) {
+        uint64_t id = context->id;
+        if (status == GPUPOOL_OK && (context->device == pool->device || pool == &gp_pinned_pool) &&
+            (status = collect_probes(context, pool)) && gp_context_has_ended(context, id))
+            status = GPUPOOL_OK;
+    }
     *released += gp_excess(before, held_by(pool));
     return status;
 }
@@ -63,13 +66,12 @@ gpupool_status gp_api_gc(int device) {
 }
 
 bool gp_api_hook_release_caches(int device, bool may_wait) {
-    size_t released = 0;
     if (gp_runtime_forked() || device < GP_NO_DEVICE || device >= gp_runtime_device_count())
         return false;
     gpupool_pool *pool = device == GP_NO_DEVICE ? &gp_pinned_pool : gp_pool_if_used(device);
     if (!pool || !may_wait)
         return pool && gp_collect_finished(pool, NULL);
     gp_pool_count(pool, GP_COUNT_RECOVERIES, 1);
-    gp_collect(pool, GP_LAST_RESORT, &released);
-    return released != 0;
+    gp_collect(pool, GP_LAST_RESORT, &(size_t){0});
+    return true; /* another thread may have released it all since the call failed */
 }

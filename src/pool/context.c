@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 gp_context *_Atomic gp_contexts;
+gp_context gp_every_context = {.id = UINT64_MAX, .device = GP_NO_DEVICE};
 static pthread_mutex_t contexts_mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool missed_a_peer;
 
@@ -31,7 +32,7 @@ static bool set_peer(gp_context *owner, gp_context *peer, bool enabled) {
 
 static void forget(gp_context *context) {
     context->id = 0;
-    context->fill_stream = NULL;
+    context->own_streams[0] = context->own_streams[1] = NULL;
     context->anchor = context->refused_probes[0] = context->refused_probes[1] = 0;
     context->legacy_attachments = 0;
     gp_heaps_forget(context);
@@ -43,13 +44,10 @@ static void forget(gp_context *context) {
     }
 }
 
-static bool is_dead(const gp_context *context, CUcontext destroyed) {
-    return context->id && (context->handle == destroyed || gp_lifetime_is_over(context));
-}
-
-static void forget_dead(CUcontext destroyed) {
+static void forget_dead(CUcontext reused) {
     GP_EACH_CONTEXT (context)
-        if (is_dead(context, destroyed))
+        if (context->id && !context->changing &&
+            (context->handle == reused || gp_lifetime_is_over(context)))
             forget(context);
 }
 
@@ -74,14 +72,14 @@ static gp_context *known_context(uint64_t id) {
 
 static gp_context *known_primary(int device) {
     GP_EACH_CONTEXT (known)
-        if (known->id && known->primary && known->device == device)
+        if (known->id && !known->ended && known->primary && known->device == device)
             return known;
     return NULL;
 }
 
 static gp_context *vacant_record(int device) {
     GP_EACH_CONTEXT (context)
-        if (!context->id && context->device == device)
+        if (!context->id && !context->changing && context->device == device)
             return context;
     gp_context *context = calloc(1, sizeof *context);
     if (!context || !gp_table_init(&context->chunks)) {
@@ -110,12 +108,15 @@ static gpupool_status add_context(int device, uint64_t id, bool created, gp_cont
     CUcontext handle;
     GP_TRY(gp_check(gp_cu.ctx_get_current(&handle), "find the current context"));
     forget_dead(handle); /* the new one may reuse their handles and addresses */
+    GP_EACH_CONTEXT (older)
+        if (older->id && older->handle == handle) /* its change will end by forgetting it */
+            older->ended = true;
     created |= known_primary(device) != NULL;
     gp_context *context = *added = vacant_record(device);
     if (!context)
         return gp_fail_host_memory();
     context->handle = handle;
-    context->retained = false;
+    context->retained = context->ended = false;
     GP_TRY(gp_lifetime_watch(context, created));
     context->possible_peers = note_company(device);
     context->id = id;
@@ -150,7 +151,8 @@ static gpupool_status find_or_meet(CUcontext handle, uint64_t id, gp_context **c
     if (handle)
         GP_TRY(gp_check(gp_cu.ctx_push(handle), "enter a context"));
     gpupool_status status = meet_current(id, false, context);
-    gp_context_leave((gp_visit){handle != NULL});
+    if (handle)
+        gp_cu.ctx_pop(&handle);
     return status;
 }
 
@@ -206,36 +208,122 @@ gpupool_status gp_context_on_device(int device, gp_context **context) {
     return (*context)->device == device ? GPUPOOL_OK : gp_context_primary(device, context);
 }
 
-gpupool_status gp_context_enter(const gp_context *context, gp_visit *visit) {
-    CUcontext current = NULL, wanted = context ? context->handle : NULL;
-    visit->pushed = false;
-    if (!context || (gp_cu.ctx_get_current(&current) == CUDA_SUCCESS && current == wanted))
+CUresult gp_context_own_stream(gp_context *context, unsigned flags, CUstream *stream) {
+    if ((*stream = context->own_streams[flags]))
+        return CUDA_SUCCESS;
+    CUstream made, present = NULL;
+    CUresult result = gp_cu.stream_create(&made, flags);
+    if (result == CUDA_SUCCESS &&
+        !atomic_compare_exchange_strong(&context->own_streams[flags], &present, made))
+        gp_cu.stream_destroy(made);
+    *stream = context->own_streams[flags];
+    return result;
+}
+
+bool gp_context_try_visit(gp_context *context, uint64_t id) {
+    context->visitors++;
+    if (!context->changing && !gp_context_has_died(context, id))
+        return true;
+    gp_context_end_visit(context);
+    return false;
+}
+
+bool gp_context_visit(gp_context *context, uint64_t id) {
+    for (unsigned attempts = 0; !gp_context_try_visit(context, id); gp_back_off(&attempts))
+        if (gp_context_has_died(context, id))
+            return false;
+    return true;
+}
+
+bool gp_context_has_ended(gp_context *context, uint64_t id) {
+    bool lives = gp_context_visit(context, id);
+    if (lives)
+        gp_context_end_visit(context);
+    return !lives;
+}
+
+static gpupool_status enter(gp_context *context, bool (*begin_visit)(gp_context *, uint64_t),
+                            gp_visit *visit) {
+    CUcontext current = NULL;
+    visit->pushed = NULL;
+    if (!context || (gp_cu.ctx_get_current(&current) == CUDA_SUCCESS && current == context->handle))
         return GPUPOOL_OK;
-    GP_TRY(gp_check(gp_cu.ctx_push(wanted), "enter a context"));
-    visit->pushed = true;
-    return GPUPOOL_OK;
+    if (!begin_visit(context, context->id))
+        return gp_fail_driver(CUDA_ERROR_CONTEXT_IS_DESTROYED, "enter a context");
+    CUresult result = gp_cu.ctx_push(context->handle);
+    if (result == CUDA_SUCCESS)
+        visit->pushed = context;
+    else
+        gp_context_end_visit(context);
+    return gp_check(result, "enter a context");
+}
+
+gpupool_status gp_context_enter(gp_context *context, gp_visit *visit) {
+    return enter(context, gp_context_visit, visit);
+}
+
+gpupool_status gp_context_try_enter(gp_context *context, gp_visit *visit) {
+    return enter(context, gp_context_try_visit, visit);
 }
 
 void gp_context_leave(gp_visit visit) {
-    CUcontext popped;
-    if (visit.pushed)
-        gp_cu.ctx_pop(&popped);
+    if (!visit.pushed)
+        return;
+    gp_cu.ctx_pop(&(CUcontext){NULL});
+    gp_context_end_visit(visit.pushed);
 }
 
-void gp_api_hook_context_change_begin(void) {
-    if (!gp_runtime_forked())
-        gp_gate_close();
+static gp_context *find_changing(CUcontext handle, int device) {
+    GP_EACH_CONTEXT (context)
+        if (context->id && !context->ended && context->handle == handle)
+            return context;
+    return known_primary(device);
 }
 
-void gp_api_hook_context_change_end(CUcontext destroyed) {
+static void let_visitors_finish(const gp_context *context) {
+    for (int naps = 0; context->visitors && gp_nap_for_a_wait(&naps);)
+        continue;
+}
+
+void *gp_api_hook_context_change_begin(CUcontext handle, int device) {
+    if (gp_runtime_forked())
+        return NULL;
+    gp_gate_close(); /* first, so that nobody inside it waits for the change */
+    gp_every_context.changing++;
+    let_visitors_finish(&gp_every_context);
+    pthread_mutex_lock(&contexts_mutex);
+    gp_context *context = find_changing(handle, device);
+    if (context)
+        context->changing++;
+    pthread_mutex_unlock(&contexts_mutex);
+    if (context)
+        let_visitors_finish(context);
+    return context;
+}
+
+static void end_change(gp_context *context, bool ended) {
+    if (ended)
+        context->ended = true;
+    /* Its work is over, so the frees that waited for it are ending. */
+    for (unsigned attempts = 0; context->ended && gp_heaps_are_freeing(context);)
+        gp_back_off(&attempts);
+    pthread_mutex_lock(&contexts_mutex);
+    if (context->ended && context->id)
+        forget(context);
+    context->changing--;
+    pthread_mutex_unlock(&contexts_mutex);
+}
+
+void gp_api_hook_context_change_end(CUcontext destroyed, void *changing) {
+    gp_context *context = changing;
     if (gp_runtime_forked())
         return;
-    GP_EACH_CONTEXT (context) /* its work is over, so the frees that waited for it are ending */
-        for (unsigned attempts = 0; is_dead(context, destroyed) && gp_heaps_are_freeing(context);)
-            gp_back_off(&attempts);
-    pthread_mutex_lock(&contexts_mutex);
-    forget_dead(destroyed);
-    pthread_mutex_unlock(&contexts_mutex);
+    GP_EACH_CONTEXT (each) /* a green context's end may have been its primary context's */
+        if (!context && gp_lifetime_is_over(each))
+            (context = each)->changing++;
+    if (context)
+        end_change(context, context->handle == destroyed || gp_lifetime_is_over(context));
+    gp_every_context.changing--;
     gp_gate_open();
 }
 

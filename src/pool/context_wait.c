@@ -1,21 +1,36 @@
 #include "pool/context_wait.h"
 
+#include "api/entries.h"
 #include "pool/gate.h"
 #include "pool/launches.h"
 #include "pool/pool.h"
+#include "pool/runtime.h"
 
-gp_context gp_every_context = {.id = UINT64_MAX, .device = GP_NO_DEVICE};
-static atomic_uint frees_in_driver;
+static atomic_uint frees_in_driver, frees_held_back;
+
+void gp_api_hook_driver_free_begin(void) {
+    frees_in_driver++;
+    for (unsigned attempts = 0; frees_held_back && !gp_runtime_forked();)
+        gp_back_off(&attempts);
+}
+
+void gp_api_hook_driver_free_end(void) {
+    frees_in_driver--;
+}
 
 CUresult gp_free_in_driver(uintptr_t address, bool pinned) {
-    frees_in_driver++;
+    gp_api_hook_driver_free_begin();
     CUresult result = pinned ? gp_cu.mem_free_host((void *)address) : gp_cu.mem_free(address);
-    frees_in_driver--;
+    gp_api_hook_driver_free_end();
     return result;
 }
 
-bool gp_driver_is_freeing(void) {
-    return frees_in_driver;
+CUresult gp_clear_unless_held_up(uintptr_t address, size_t size, CUstream stream) {
+    frees_held_back++;
+    CUresult result =
+        frees_in_driver ? CUDA_ERROR_NOT_READY : gp_cu.memset_async(address, 0, size, stream);
+    frees_held_back--;
+    return result;
 }
 
 bool gp_context_is_alone(const gp_context *context) {
@@ -88,24 +103,29 @@ static CUresult probe_relaxed(gp_context *context, bool pinned) {
     return result;
 }
 
-static gp_context *any_live_context(void) {
-    gp_context *context = gp_contexts;
-    while (context && !context->id)
-        context = context->next;
-    return context;
-}
-
-gpupool_status gp_context_wait(gp_context *context) {
-    bool everywhere = context == &gp_every_context;
-    gp_context *entered = everywhere ? any_live_context() : context;
+static gpupool_status wait_in(gp_context *entered, gp_context *awaited) {
+    bool everywhere = awaited == &gp_every_context;
     gp_visit visit;
     CUresult result = CUDA_SUCCESS;
     GP_TRY(gp_context_enter(entered, &visit));
-    beginning began = begin_wait(context);
-    if (entered && (everywhere || !synchronize(context, &result)))
+    beginning began = begin_wait(awaited);
+    if (everywhere || !synchronize(entered, &result))
         result = probe_relaxed(entered, everywhere);
     gp_context_leave(visit);
-    return end_wait(context, began, result);
+    return end_wait(awaited, began, result);
+}
+
+/* A context that dies meanwhile has no work left. */
+gpupool_status gp_context_wait(gp_context *context) {
+    GP_EACH_CONTEXT (entered) {
+        uint64_t id = entered->id;
+        if (!id || (entered != context && context != &gp_every_context))
+            continue;
+        gpupool_status status = wait_in(entered, context);
+        if (status == GPUPOOL_OK || !gp_context_has_ended(entered, id))
+            return status;
+    }
+    return GPUPOOL_OK;
 }
 
 gpupool_status gp_context_wait_as_free(gp_context *context, bool pinned) {

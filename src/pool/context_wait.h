@@ -10,11 +10,8 @@
 
 enum { GP_PROBE_BYTES = 256 };
 
-/* Stands for every context, met or not, as pinned memory needs. Only cuMemFreeHost waits for them
- * all, so its probe is pinned, and takes 1 ms. */
-extern GP_HIDDEN gp_context gp_every_context;
-
-/* For the library's own ends. It is safe during any capture. */
+/* For the library's own ends. It is safe during any capture. Only cuMemFreeHost waits for every
+ * context, so that probe is pinned, and takes 1 ms. */
 gpupool_status gp_context_wait(gp_context *context);
 
 /* Does just what the free of one of the context's blocks would, pinned or not: it also waits for
@@ -27,7 +24,10 @@ gpupool_status gp_context_free_refused_probes(gp_context *context);
 
 /* cuMemFree or cuMemFreeHost. No launch gets through while one waits, so these are counted. */
 CUresult gp_free_in_driver(uintptr_t address, bool pinned);
-bool gp_driver_is_freeing(void);
+
+/* Queues a memset; or gives _NOT_READY if such a free, perhaps of another device, would block it.
+ */
+CUresult gp_clear_unless_held_up(uintptr_t address, size_t size, CUstream stream);
 
 /* Whether no other context can reach its blocks, so that cuCtxSynchronize waits for enough. Without
  * the preload, that means asking whether any other device has become active. */

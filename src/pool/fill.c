@@ -5,19 +5,7 @@
 #include "pool/thread.h"
 #include <string.h>
 
-enum { JUNK = 0xA5 };
-
-static CUresult get_fill_stream(gp_context *context, CUstream *stream) {
-    if ((*stream = context->fill_stream))
-        return CUDA_SUCCESS;
-    CUstream made, present = NULL;
-    CUresult result = gp_cu.stream_create(&made, CU_STREAM_NON_BLOCKING);
-    if (result == CUDA_SUCCESS &&
-        !atomic_compare_exchange_strong(&context->fill_stream, &present, made))
-        gp_cu.stream_destroy(made);
-    *stream = context->fill_stream;
-    return result;
-}
+enum { JUNK = 0xA5, ZERO_IF_AT_ONCE = -1 };
 
 /* Works on a stream of the library's own, which waits for none of the program's. */
 static gpupool_status fill_aside(gp_context *context, uintptr_t address, int byte, size_t size) {
@@ -25,9 +13,10 @@ static gpupool_status fill_aside(gp_context *context, uintptr_t address, int byt
     CUstream stream;
     GP_TRY(gp_context_enter(context, &visit));
     CUstreamCaptureMode mode = gp_capture_mode_relax();
-    CUresult result = get_fill_stream(context, &stream);
+    CUresult result = gp_context_own_stream(context, CU_STREAM_NON_BLOCKING, &stream);
     if (result == CUDA_SUCCESS)
-        result = gp_cu.memset_async(address, byte, size, stream);
+        result = byte == ZERO_IF_AT_ONCE ? gp_clear_unless_held_up(address, size, stream)
+                                         : gp_cu.memset_async(address, byte, size, stream);
     if (result == CUDA_SUCCESS)
         result = gp_cu.stream_synchronize(stream);
     gp_capture_mode_restore(mode);
@@ -65,6 +54,5 @@ gpupool_status gp_fill_new_buffer(const gp_request *request) {
 bool gp_fill_clear_freed(const gp_buffer *buffer) {
     const gp_range *block = buffer->range;
     size_t written = gp_size_as_driver(block->requested);
-    return !gp_driver_is_freeing() && /* that free may be waiting for another device */
-           fill_aside(buffer->context, block->address, 0, written) == GPUPOOL_OK;
+    return fill_aside(buffer->context, block->address, ZERO_IF_AT_ONCE, written) == GPUPOOL_OK;
 }

@@ -78,6 +78,8 @@ static gpupool_status fix_declared_hold(gp_hold *hold, const gp_buffer *buffer) 
     GP_TRY(gp_context_enter(gp_stream_is_default(hold->stream) ? context : NULL, &visit));
     gp_stream_ask_capture(hold->stream, &stream);
     stream.context = context;
+    if (stream.capture && !hold->declared_in_capture) /* what was declared came before it */
+        stream.capture = GP_CAPTURE_BROKEN;
     gpupool_status status = gp_hold_for_stream(hold, buffer, &stream, false);
     gp_context_leave(visit);
     return status;

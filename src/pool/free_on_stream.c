@@ -76,7 +76,7 @@ static gpupool_status free_on_identified(gp_buffer *buffer, CUstream handle) {
         return gp_free_undone(buffer, status);
     if (try_to_pass(buffer, &stream))
         return GPUPOOL_OK;
-    if (buffer->flags & GP_UNCACHED && !stream.capture) {
+    if ((buffer->flags & (GP_UNCACHED | GP_EXPORTED)) == GP_UNCACHED && !stream.capture) {
         CUstreamCaptureMode mode = gp_capture_mode_relax();
         status = gp_check(gp_cu.stream_synchronize(handle), "wait for the stream");
         gp_capture_mode_restore(mode);

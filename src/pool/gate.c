@@ -29,22 +29,22 @@ void gp_gate_close(void) {
             gp_back_off(&attempts);
 }
 
+bool gp_nap_for_a_wait(int *naps) {
+    nanosleep(&(struct timespec){0, NAP_NS}, NULL);
+    return ++*naps < NAPS_FOR_A_WAIT;
+}
+
 static void let_wait_begin(gp_thread *thread, int device) {
     uint8_t doing = thread->in_gate;
     if (doing < GP_GATE_WAITS_FOR ||
         (device != GP_NO_DEVICE && doing != GP_GATE_WAITS_FOR + device))
         return;
-    for (int naps = 0; naps < NAPS_FOR_A_WAIT; naps++) {
-        if (thread->in_gate != doing)
-            return;
-        nanosleep(&(struct timespec){0, NAP_NS}, NULL);
-    }
-    /* So that the next capture is not held up by the same wait. */
-    atomic_compare_exchange_strong(&thread->in_gate, &doing, GP_GATE_OUTSIDE);
+    for (int naps = 0; thread->in_gate == doing;)
+        if (!gp_nap_for_a_wait(&naps)) /* so that the same wait holds nobody else up */
+            atomic_compare_exchange_strong(&thread->in_gate, &(uint8_t){doing}, GP_GATE_OUTSIDE);
 }
 
-void gp_gate_close_for_capture(int device) {
-    gp_gate_close();
+void gp_gate_let_waits_begin(int device) {
     for (gp_thread *thread = gp_threads(); thread; thread = thread->next)
         let_wait_begin(thread, device);
 }

@@ -54,7 +54,11 @@ void gp_gate_leave(void);
 
 /* These count. Hold no lock when closing. The device may be GP_NO_DEVICE, if it is not known. */
 void gp_gate_close(void);
-void gp_gate_close_for_capture(int device);
+void gp_gate_let_waits_begin(int device);
 void gp_gate_open(void);
+
+/* Sleeps briefly. False once `naps`, from 0, add up to ample time for a call to reach the driver.
+ */
+bool gp_nap_for_a_wait(int *naps);
 
 #endif

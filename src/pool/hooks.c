@@ -37,7 +37,7 @@ void gp_api_hook_never_reuse(CUdeviceptr address) {
          !gp_buffer_find(base, &buffer)))
         return;
     if (buffer.range->state == GP_IN_USE && !buffer.cache->splits && !buffer.cache->graph)
-        buffer.range->flags |= GP_UNCACHED;
+        buffer.range->flags |= GP_UNCACHED | GP_EXPORTED;
     gp_cache_unlock(buffer.cache);
 }
 

@@ -5,9 +5,6 @@
 #include "pool/gate.h"
 #include "pool/runtime.h"
 
-/* An event on an idle context may take the device a few microseconds to reach. */
-enum { IDLE_POLLS = 32 };
-
 _Atomic uint64_t gp_launches;
 static atomic_uint under_way;
 static atomic_bool held;
@@ -46,11 +43,8 @@ bool gp_context_is_idle(gp_context *context) {
     if (context->idle_at_launch == launches)
         return true;
     gp_after work = {0};
-    bool idle = false;
     gp_after_context(&work, context);
-    for (int poll = 0; poll < IDLE_POLLS && work.event && !idle; poll++)
-        idle = gp_after_is_done(&work);
-    gp_after_drop(&work);
+    bool idle = gp_after_is_done_at_once(&work);
     if (idle)
         context->idle_at_launch = launches;
     return idle;

@@ -54,13 +54,16 @@ uint64_t gp_marks_note(gp_cache *cache, size_t freed) {
 /* An event on the legacy stream would order all blocking streams, and break a capture on one. */
 void gp_marks_cover(gp_cache *cache, bool alive) {
     gp_marks *marks = &cache->marks;
-    bool on_stream = alive && cache->stream && !may_be_read_elsewhere(cache);
+    bool lacks_event = marks->count && !marks->pending[marks->count - 1].work.event;
+    bool on_stream = (marks->latest == marks->next || lacks_event) && alive && cache->stream &&
+                     !may_be_read_elsewhere(cache) &&
+                     (!cache->blocking || gp_legacy_stream_is_idle(cache->context));
     if (marks->latest == marks->next && on_stream) {
         gp_after_shared_stream(add_mark(marks), cache->context, cache->stream);
     } else if (marks->latest == marks->next) {
         gp_after_context(add_mark(marks), cache->context);
-    } else if (on_stream && marks->count && !marks->pending[marks->count - 1].work.event) {
-        gp_after retried = {0}; /* the stream was being captured */
+    } else if (on_stream) {
+        gp_after retried = {0}; /* the stream could not be marked then */
         gp_after_shared_stream(&retried, cache->context, cache->stream);
         if (retried.event)
             marks->pending[marks->count - 1].work = retried;

@@ -90,7 +90,7 @@ static gpupool_status release_one(gp_heap *heap, const gp_range *range, gp_urgen
 /* Memory that has left its heap is not forgotten with it, and its addresses may be someone else's.
  */
 static bool has_died(const gp_heap *heap, uint64_t context_id) {
-    return heap->context && (!context_id || heap->context->id != context_id);
+    return heap->context && gp_context_has_died(heap->context, context_id);
 }
 
 /* Also takes the doomed. What the driver refuses is doomed, to be tried again. */
@@ -111,6 +111,8 @@ static gpupool_status end_release(gp_heap *heap, gp_range *taken, gp_urgency urg
         gp_spare_push(&done, gp_spare_pop(&taken));
     }
     gp_spares_shed(&done, 0, SIZE_MAX);
+    if (status != GPUPOOL_OK && urgency != GP_UNASKED && heap->context)
+        gp_context_has_ended(heap->context, context_id);
 
     gp_heap_lock(heap);
     bool died = has_died(heap, context_id);

@@ -12,7 +12,7 @@ typedef struct setting {
     CUstreamCaptureMode mode;
 } setting;
 
-static gpupool_status enter(const gp_context *context, bool relaxed, setting *call) {
+static gpupool_status enter(gp_context *context, bool relaxed, setting *call) {
     GP_TRY(gp_context_enter(context, &call->visit));
     if ((call->relaxed = relaxed))
         call->mode = gp_capture_mode_relax();
@@ -127,10 +127,10 @@ gpupool_status gp_source_free_anchor(gp_context *context) {
     return status;
 }
 
-size_t gp_device_free_bytes(const gp_context *context) {
+size_t gp_device_free_bytes(gp_context *context) {
     size_t free_bytes, total_bytes;
     gp_visit visit;
-    if (gp_context_enter(context, &visit) != GPUPOOL_OK)
+    if (gp_context_try_enter(context, &visit) != GPUPOOL_OK)
         return SIZE_MAX;
     CUresult result = gp_cu.mem_get_info(&free_bytes, &total_bytes);
     gp_context_leave(visit);

@@ -20,7 +20,7 @@ bool gp_source_add_anchor(gp_context *context);
 gpupool_status gp_source_free_anchor(gp_context *context);
 
 /* cuMemGetInfo in a context, or with NULL in the current one; SIZE_MAX if that fails. */
-size_t gp_device_free_bytes(const gp_context *context);
+size_t gp_device_free_bytes(gp_context *context);
 
 /* Whether the device could give so much now. Takes none of it, and never waits. */
 bool gp_device_can_give(const gpupool_pool *pool, size_t bytes, size_t free_bytes);

@@ -16,7 +16,7 @@ static bool is_listed_peer(gp_context *owner, const gp_context *other) {
 }
 
 /* The driver gives a context a pointer only to memory that it can reach. In doubt, it can. */
-static bool driver_says_reachable(const gp_context *other, uintptr_t address) {
+static bool driver_says_reachable(gp_context *other, uintptr_t address) {
     gp_visit visit;
     CUdeviceptr seen;
     if (gp_context_enter(other, &visit) != GPUPOOL_OK)
@@ -27,7 +27,7 @@ static bool driver_says_reachable(const gp_context *other, uintptr_t address) {
     return result != CUDA_ERROR_INVALID_VALUE;
 }
 
-static bool can_reach(const gp_context *other, const gp_heap *heap, uintptr_t address) {
+static bool can_reach(gp_context *other, const gp_heap *heap, uintptr_t address) {
     if (heap->pool == &gp_pinned_pool)
         return true;
     if (heap->kind == GP_HEAP_PAGES)
@@ -36,18 +36,28 @@ static bool can_reach(const gp_context *other, const gp_heap *heap, uintptr_t ad
                                  : driver_says_reachable(other, address);
 }
 
+/* A context that the library has not met may reach the memory too. */
+static gpupool_status meet_primaries(const gp_heap *heap, const gp_context *owner) {
+    for (int device = 0; device < gp_runtime_device_count(); device++)
+        if ((!owner || !owner->primary || device != owner->device) &&
+            (heap->kind != GP_HEAP_PAGES || gp_pages_are_open_to(heap->pool->device, device)))
+            GP_TRY(gp_context_primary_if_active(device, &(gp_context *){NULL}));
+    return GPUPOOL_OK;
+}
+
 static gpupool_status for_each_peer(const gp_heap *heap, const gp_context *owner, uintptr_t address,
                                     gp_user_action act, void *state) {
     if (!owner || gp_contexts != owner || owner->next)
         gp_contexts_sweep(); /* first, since a reset leaves a new primary context to meet */
-    /* A context that the library has not met may reach the memory too, unless the preload would
-     * have seen it gain access: it sees that only for blocks. */
-    bool pages = heap->kind == GP_HEAP_PAGES;
-    bool listed = gp_peers_are_listed() && heap->pool != &gp_pinned_pool && !pages;
-    for (int device = 0; !listed && device < gp_runtime_device_count(); device++)
-        if ((!owner || device != owner->device) &&
-            (!pages || gp_pages_are_open_to(heap->pool->device, device)))
-            GP_TRY(gp_context_primary_if_active(device, &(gp_context *){NULL}));
+    bool pinned = heap->pool == &gp_pinned_pool;
+    bool all_met = gp_peers_are_listed() && !pinned && heap->kind != GP_HEAP_PAGES;
+    if (!all_met && gp_context_try_visit(&gp_every_context, gp_every_context.id)) {
+        gpupool_status status = meet_primaries(heap, owner);
+        gp_context_end_visit(&gp_every_context);
+        GP_TRY(status);
+    } else if (pinned) {
+        return act(&gp_every_context, state);
+    }
     GP_EACH_CONTEXT (other)
         if (other != owner && other->id && can_reach(other, heap, address))
             GP_TRY(act(other, state));

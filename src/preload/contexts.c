@@ -5,19 +5,24 @@
 #include "preload/retry.h"
 #include "preload/table.h"
 
-/* A change waits for the context's work, so no lock is held across it. Returns the latest capture.
- */
-static uint64_t before_change(void) {
+typedef struct change {
+    void *changing;
+    uint64_t latest_capture;
+} change;
+
+/* A change waits for the context's work, so no lock is held across it. */
+static change before_change(CUcontext context, int device) {
     gp_note_cuda_use();
-    gp_hook_context_change_begin();
-    return gp_captures_latest();
+    void *changing = gp_hook_context_change_begin(context, device);
+    return (change){changing, gp_captures_latest()};
 }
 
-static CUresult after_change(CUresult result, CUcontext ended, uint64_t latest) {
+/* Captures end last, since their end waits for frees that may be waiting for the change. */
+static CUresult after_change(CUresult result, CUcontext ended, change begun) {
     CUcontext destroyed = result == CUDA_SUCCESS ? ended : NULL;
-    if (destroyed && latest)
-        gp_captures_end_in(destroyed, latest);
-    gp_hook_context_change_end(destroyed);
+    gp_hook_context_change_end(destroyed, begun.changing);
+    if (destroyed && begun.latest_capture)
+        gp_captures_end_in(destroyed, begun.latest_capture);
     return result;
 }
 
@@ -39,12 +44,11 @@ static CUcontext active_primary(CUdevice device, unsigned long long *id) {
 static CUresult change_primary(gp_row row, CUdevice device) {
     CUresult (*real)(CUdevice) = gp_real(row);
     unsigned long long before = 0, after = 0;
-    uint64_t latest = before_change();
-    CUcontext primary = latest ? active_primary(device, &before) : NULL;
+    change begun = before_change(NULL, device);
+    CUcontext primary = begun.latest_capture ? active_primary(device, &before) : NULL;
     CUresult result = real(device);
-    if (primary && (!active_primary(device, &after) || after != before))
-        gp_captures_end_in(primary, latest);
-    return after_change(result, NULL, latest);
+    bool ended = primary && (!active_primary(device, &after) || after != before);
+    return after_change(result, ended ? primary : NULL, begun);
 }
 
 GP_HOOK(cuDevicePrimaryCtxRelease, CUdevice device) {
@@ -65,8 +69,8 @@ GP_HOOK(cuDevicePrimaryCtxReset_v2, CUdevice device) {
 
 static CUresult destroy(gp_row row, void *handle, CUcontext context) {
     CUresult (*real)(void *) = gp_real(row);
-    uint64_t latest = before_change();
-    return after_change(real(handle), context, latest);
+    change begun = before_change(context, GP_HOOK_HOST);
+    return after_change(real(handle), context, begun);
 }
 
 GP_HOOK(cuCtxDestroy, CUcontext context) {
@@ -88,10 +92,10 @@ GP_HOOK(cuGreenCtxDestroy, void *green) {
 /* The context must be current, and stays so unless this was its last user. */
 GP_HOOK(cuCtxDetach, CUcontext context) {
     CUcontext current = NULL;
-    uint64_t latest = before_change();
+    change begun = before_change(context, GP_HOOK_HOST);
     CUresult result = GP_REAL(cuCtxDetach)(context);
     GP_HELPER(cuCtxGetCurrent)(&current);
-    return after_change(result, current == context ? NULL : context, latest);
+    return after_change(result, current == context ? NULL : context, begun);
 }
 
 GP_HOOK(cuCtxEnablePeerAccess, CUcontext owner, unsigned flags) {

@@ -24,8 +24,16 @@ static CUresult alloc_slowly(CUdeviceptr *ptr, size_t size) {
     return result;
 }
 
+__attribute__((noinline)) static CUresult free_in_driver(gp_row row, uintptr_t ptr) {
+    CUresult (*real)(uintptr_t) = gp_real(row);
+    gp_hook_driver_free_begin();
+    CUresult result = real(ptr);
+    gp_hook_driver_free_end();
+    return result;
+}
+
 GP_HOOK(cuMemFree_v2, CUdeviceptr ptr) {
-    return POOL_OR_DRIVER(gp_hook_free(ptr), GP_REAL(cuMemFree_v2)(ptr));
+    return POOL_OR_DRIVER(gp_hook_free(ptr), free_in_driver(GP_cuMemFree_v2, ptr));
 }
 
 static CUresult free_async(gp_row row, CUdeviceptr ptr, CUstream stream) {
@@ -53,7 +61,7 @@ GP_HOOK(cuMemAllocHost_v2, void **ptr, size_t size) {
 }
 
 GP_HOOK(cuMemFreeHost, void *ptr) {
-    return POOL_OR_DRIVER(gp_hook_host_free(ptr), GP_REAL(cuMemFreeHost)(ptr));
+    return POOL_OR_DRIVER(gp_hook_host_free(ptr), free_in_driver(GP_cuMemFreeHost, (uintptr_t)ptr));
 }
 
 GP_HOOK(cuMemGetInfo_v2, size_t *free_bytes, size_t *total_bytes) {

@@ -41,8 +41,10 @@ void gp_hook_never_reuse(CUdeviceptr address) { note("never_reuse"); }
 void gp_hook_requested_size(CUdeviceptr base, size_t *size) { note("size"); }
 void gp_hook_capture_begin(CUcontext context) { note("begin"); }
 void gp_hook_capture_end(void) { note("end"); }
-void gp_hook_context_change_begin(void) { note("change"); }
-void gp_hook_context_change_end(CUcontext destroyed) { note("changed"); destroyed_context = destroyed; }
+void *gp_hook_context_change_begin(CUcontext context, int device) { note("change"); return NULL; }
+void gp_hook_driver_free_begin(void) {}
+void gp_hook_driver_free_end(void) {}
+void gp_hook_context_change_end(CUcontext destroyed, void *changing) { note("changed"); destroyed_context = destroyed; }
 void gp_hook_peer_access(CUcontext owner, bool enabled) { note(enabled ? "peer" : "no_peer"); }
 gpupool_status gp_hook_claim_summary(void) { return GPUPOOL_ERROR_BUSY; }
 void gp_hook_exit_stats(int device, gpupool_stats *stats) {}

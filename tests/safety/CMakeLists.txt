@@ -4,7 +4,7 @@ if(GPUPOOL_TEST_ON_GPU)
 endif()
 
 gpupool_suite(safety_linked captures.c memory.c waits.c)
-gpupool_suite(safety_preloaded captures.c memory.c preloaded.c waits.c)
+gpupool_suite(safety_preloaded captures.c contexts.c memory.c preloaded.c waits.c)
 foreach(suite safety_linked safety_preloaded)
   target_link_libraries(${suite} PRIVATE gpupool)
   gpupool_link_driver(${suite})

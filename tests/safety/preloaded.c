@@ -143,3 +143,15 @@ Test(preloaded, idle_blocks_go_back) {
 Test(preloaded, so_they_do_on_a_driver_with_no_context_events) {
     check_decay("driver:12040");
 }
+
+Test(preloaded, a_stream_ordered_free_of_an_exported_block_does_not_wait) {
+    start();
+    void *block = pooled_block(4 * MIB);
+    CUstream stream = side_stream();
+    OK(cuIpcGetMemHandle(&(CUipcMemHandle){0}, (CUdeviceptr)block));
+    OK(gpupool_sim_await(stream, 1));
+    OK(gpupool_free_async(block, stream));
+    gpupool_sim_set_flag(1);
+    OK(gpupool_gc(0));
+    cr_assert_eq(used_bytes(0), 0);
+}

@@ -102,3 +102,25 @@ Test(waits, a_synchronous_free_waits_for_every_stream_whatever_it_frees) {
         check_free_waits(written_buffer(8 * MIB, side_stream()), during_a_capture);
     }
 }
+
+Test(waits, a_miss_does_not_put_a_blocking_stream_behind_the_legacy_one) {
+    start();
+    CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+    OK(gpupool_stream_attach(blocking));
+    use_temporary(8 * MIB, blocking);
+    OK(gpupool_sim_await(NULL, 1));
+    written_buffer(8 * MIB, attached_stream());
+    OK(cuStreamSynchronize(blocking));
+    gpupool_sim_set_flag(1);
+}
+
+Test(waits, a_blocking_stream_lends_what_it_has_finished_with) {
+    start();
+    CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+    OK(gpupool_stream_attach(blocking));
+    use_temporary(8 * MIB, blocking);
+    OK(cuStreamSynchronize(blocking));
+    size_t before = used_bytes(0);
+    written_buffer(8 * MIB, attached_stream());
+    cr_assert_eq(used_bytes(0), before);
+}
