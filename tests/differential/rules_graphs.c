@@ -63,6 +63,7 @@ bool admit_launch_graph(move *next) {
         buffer->last = mark;
         buffer->last_stream = next->stream;
         buffer->awaits_launch = false;
+        buffer->written &= buffer->born_in != next->call->graph; /* each launch allocates it anew */
         buffer->written |= graph->writes >> index & 1;
     }
     return true;
