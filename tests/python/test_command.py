@@ -47,8 +47,14 @@ def test_installing_from_a_git_url(tmp_path):
     check_installation(venv / "bin/gpupool", venv / "bin/python", tmp_path)
 
 
-def test_the_command_says_which_libraries_it_lacks(tmp_path):
-    (tmp_path / "libjansson.so.4").write_text("not a library")
+def test_the_command_carries_its_libraries(tmp_path):
+    for name in "libjansson.so.4", "libjemalloc.so.2", "libcsv.so.3":
+        (tmp_path / name).write_text("not a library")
+    run(COMMAND, "--version", LD_LIBRARY_PATH=tmp_path)
+
+
+def test_a_command_that_cannot_load_says_which_libraries_it_needs(tmp_path):
+    (tmp_path / "libgpupool.so").write_text("not a library")
     assert "apt install" in run(COMMAND, "info", status=1, LD_LIBRARY_PATH=tmp_path).stderr
 
 
