@@ -29,10 +29,12 @@ if(GPUPOOL_BACKTRACE_LIBRARY AND GPUPOOL_BACKTRACE_HEADER)
   # A copy, because Clang must not see GCC's other headers.
   configure_file(${GPUPOOL_BACKTRACE_HEADER} ${folder}/backtrace.h COPYONLY)
   # The second command refuses archives that are not position-independent, or need a newer glibc.
+  # The last two cannot be one: LLVM's objcopy would match the names from before the renaming.
   foreach(command
       "${CMAKE_C_COMPILER};${flags};-fno-lto;-r;-nostdlib;${wanted};${archives};-o;whole.o"
       "${CMAKE_C_COMPILER};${flags};-shared;-Wl,-z,defs;whole.o;-o;trial.so"
-      "${CMAKE_OBJCOPY};${renames};--wildcard;--keep-global-symbol=gp_*;whole.o;renamed.o")
+      "${CMAKE_OBJCOPY};${renames};whole.o;renamed.o"
+      "${CMAKE_OBJCOPY};--wildcard;--keep-global-symbol=gp_*;renamed.o")
     execute_process(COMMAND ${command} WORKING_DIRECTORY ${folder}
       RESULT_VARIABLE failed ERROR_FILE ${folder}/log)
     if(failed)
