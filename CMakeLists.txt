@@ -8,7 +8,6 @@ include(CudaHeaders)
 include(Symbols)
 
 add_subdirectory(src)
-add_subdirectory(src/preload)
 # Inside another project, the rest is built only on request, and is not installed.
 if(top_level OR GPUPOOL_TOOL OR GPUPOOL_TESTS)
   set(on_request "")

@@ -5,6 +5,12 @@ option(GPUPOOL_TESTS "Build the tests" OFF)
 option(GPUPOOL_BENCHMARKS "Build the benchmarks" OFF)
 option(GPUPOOL_WERROR "Treat warnings as errors" OFF)
 set(GPUPOOL_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
+set(default_checks 0)
+if(GPUPOOL_SANITIZE)
+  set(default_checks 2)
+endif()
+set(GPUPOOL_CHECKS ${default_checks} CACHE STRING
+  "Assertions in the libraries: 0 for none, 1 for the cheap ones, 2 to verify whole heaps too")
 
 if(top_level AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)

@@ -9,6 +9,16 @@ if(NOT GPUPOOL_TEST_ON_GPU)
   list(APPEND GPUPOOL_TEST_ENVIRONMENT LD_LIBRARY_PATH=${GPUPOOL_SIM_DIR})
 endif()
 
+# The tests of the pool run with assertions. If the libraries have none, they get copies that do.
+if(GPUPOOL_CHECKS)
+  add_library(gpupool_checked ALIAS gpupool)
+  foreach(form static preload objects)
+    add_library(gpupool_checked_${form} ALIAS gpupool_${form})
+  endforeach()
+else()
+  gpupool_libraries(gpupool_checked 1 ${PROJECT_BINARY_DIR}/tests/lib)
+endif()
+
 # Links libcuda.so.1 with no run path, so that one binary runs on either driver.
 function(gpupool_link_driver target)
   add_dependencies(${target} gpupool_sim_cuda)

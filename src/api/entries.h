@@ -1,5 +1,6 @@
-/* Every way into the library. gpupool_NAME and gp_hook_NAME are jumps through a table (entries.c)
- * to gp_api_NAME and gp_api_hook_NAME, which the sources define and call among themselves. */
+/* Every way into the library. gpupool_NAME and gp_hook_NAME are jumps through a table
+ * (entry/table.c) to gp_api_NAME and gp_api_hook_NAME, which the sources define and call among
+ * themselves. */
 #ifndef GP_API_ENTRIES_H
 #define GP_API_ENTRIES_H
 

@@ -14,6 +14,11 @@
 /* For variables: saves the hit path a load through the GOT. */
 #define GP_HIDDEN __attribute__((visibility("hidden")))
 
+/* Names a local variable whose address is passed to `function` when its block is left. */
+#define GP_AT_END(function) GP_JOIN(scoped_, __LINE__) __attribute__((cleanup(function), unused))
+#define GP_JOIN(one, other) GP_JOIN_EXPANDED(one, other)
+#define GP_JOIN_EXPANDED(one, other) one##other
+
 #define GP_PEEK(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
 
 #define GP_MIB ((size_t)1 << 20)

@@ -1,22 +1,13 @@
 /* The process's stock of records. They are made in slabs and never freed. */
 #include "core/range.h"
 
-#include "core/spinlock.h"
 #include <stdlib.h>
 
 enum { SLAB_RECORDS = 256, BATCH = 32 };
 
-static gp_spinlock stock_lock;
+gp_spinlock gp_stock_lock = {.rank = GP_RANK_RECORD_STOCK};
 static gp_range *stock;
 static gp_range *slabs; /* linked through their first records, so that leak checkers see them */
-
-void gp_spares_lock(void) {
-    gp_spin_lock(&stock_lock);
-}
-
-void gp_spares_unlock(void) {
-    gp_spin_unlock(&stock_lock);
-}
 
 static bool add_slab(void) {
     gp_range *slab = aligned_alloc(sizeof *slab, SLAB_RECORDS * sizeof *slab);
@@ -34,10 +25,9 @@ bool gp_spares_reserve(gp_range **spares, size_t count) {
     if (!count)
         return true;
     size_t added = 0;
-    gp_spares_lock();
+    GP_SCOPED_SPIN(&gp_stock_lock);
     for (; added < count + BATCH && (stock || add_slab()); added++)
         gp_spare_push(spares, gp_spare_pop(&stock));
-    gp_spares_unlock();
     return added >= count;
 }
 
@@ -46,8 +36,7 @@ void gp_spares_shed(gp_range **spares, size_t keep, size_t most) {
         spares = &(*spares)->next;
     if (!*spares)
         return;
-    gp_spares_lock();
+    GP_SCOPED_SPIN(&gp_stock_lock);
     for (; *spares && most; most--)
         gp_spare_push(&stock, gp_spare_pop(spares));
-    gp_spares_unlock();
 }

@@ -2,26 +2,48 @@
 #ifndef GP_CORE_RANGE_H
 #define GP_CORE_RANGE_H
 
-#include "core/base.h"
+#include "core/lock.h"
 
 typedef enum gp_range_state {
     GP_IDLE, /* in a bin */
     GP_IN_USE,
-    GP_PARKED,     /* just freed: idle, but not yet merged or put in a bin */
-    GP_IN_TRANSIT, /* one thread is freeing or moving it */
-    GP_FREED_LOCKED,
-    GP_PENDING, /* freed, and waiting for its holds */
-    GP_BORDER,  /* no memory: stands between the ranges of two lanes */
-    GP_HOLE     /* addresses with no memory behind them */
+    GP_PARKED,       /* just freed: idle, but not yet merged or put in a bin */
+    GP_IN_TRANSIT,   /* one thread is freeing or moving it, and may leave its cache unlocked */
+    GP_FREED_LOCKED, /* freed, and kept by gpupool_lock */
+    GP_PENDING,      /* freed, and waiting for its holds */
+    GP_BORDER,       /* no memory: stands between the ranges of two lanes */
+    GP_HOLE          /* addresses with no memory behind them */
 } gp_range_state;
+
+/* Every change of state. Each is made with the range's cache locked; those from or to GP_PENDING or
+ * GP_HOLE with the heap locked too. */
+static inline bool gp_range_may_become(gp_range_state from, gp_range_state to) {
+    switch (from) {
+    case GP_IDLE: /* handed out; or cut out, to be moved or handed out */
+        return to == GP_IN_USE || to == GP_IN_TRANSIT;
+    case GP_IN_USE: /* freed in one step; or a longer free begins; or its last unlock has failed */
+        return to == GP_PARKED || to == GP_IDLE || to == GP_IN_TRANSIT || to == GP_FREED_LOCKED;
+    case GP_PARKED:
+        return to == GP_IN_USE || to == GP_IDLE;
+    case GP_IN_TRANSIT: /* a free ends or is undone; a move ends */
+        return to != GP_IN_TRANSIT && to != GP_BORDER;
+    case GP_FREED_LOCKED: /* its last unlock */
+    case GP_HOLE:         /* pages are mapped there */
+        return to == GP_IN_TRANSIT;
+    case GP_PENDING:
+        return to == GP_IDLE;
+    default:
+        return false;
+    }
+}
 
 /* Any flag keeps a range off the fast paths. */
 enum {
-    GP_HELD = 1 << 0,     /* `holds` is valid */
-    GP_UNCACHED = 1 << 1, /* a block whose free goes to the driver */
-    GP_ZEROED = 1 << 2,   /* a block that holds zeros, but for what its user may have written */
-    GP_OFFSET = 1 << 3,   /* a block handed out past its `base`, for alignment */
-    GP_STRAY = 1 << 4,    /* allocated on another stream than the one that now owns its cache */
+    GP_HAS_HOLDS = 1 << 0, /* `holds` is valid */
+    GP_UNCACHED = 1 << 1,  /* a block whose free goes to the driver */
+    GP_ZEROED = 1 << 2,    /* a block that holds zeros, but for what its user may have written */
+    GP_OFFSET = 1 << 3,    /* a block handed out past its `base`, for alignment */
+    GP_STREAM_REPLACED = 1 << 4, /* its cache has gone to another stream since it was allocated */
     GP_RECORDED = 1 << 5,
     GP_TRACKED = 1 << 6, /* by the leak report */
     GP_EXPORTED = 1 << 7 /* uncached, because others know its address */
@@ -75,6 +97,17 @@ struct gp_range {
 _Static_assert(sizeof(gp_range) == 64, "a record is one cache line");
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "`status` overlays `state`");
 
+GP_INLINE void gp_range_become(gp_range *range, gp_range_state state) {
+    GP_ASSERT(gp_range_may_become(range->state, state));
+    range->state = state;
+}
+
+/* The same, and clears its flags and locks. */
+GP_INLINE void gp_range_reset_to(gp_range *range, gp_range_state state) {
+    GP_ASSERT(gp_range_may_become(range->state, state));
+    range->status = state;
+}
+
 static inline uintptr_t gp_range_end(const gp_range *range) {
     return range->address + range->size;
 }
@@ -96,8 +129,6 @@ bool gp_spares_reserve(gp_range **spares, size_t count);
 /* Hands back up to `most` of the records that follow the first `keep`, for other lists to use. */
 void gp_spares_shed(gp_range **spares, size_t keep, size_t most);
 
-/* Around fork. */
-void gp_spares_lock(void);
-void gp_spares_unlock(void);
+extern gp_spinlock gp_stock_lock;
 
 #endif

@@ -8,7 +8,7 @@ gp_range *gp_span_carve(gp_lane *lane, gp_range *range, uintptr_t address, size_
         range = gp_span_split(head, address - head->address, spares);
         gp_bins_insert(&lane->idle, head);
     }
-    range->status = GP_IN_TRANSIT;
+    gp_range_reset_to(range, GP_IN_TRANSIT);
     return range;
 }
 
@@ -64,7 +64,7 @@ gp_range *gp_span_fill_hole(gp_bins *holes, gp_range *hole, uintptr_t address, s
     rest->status = GP_HOLE;
     rest->left = lane;
     gp_bins_insert(holes, rest);
-    range->status = GP_IN_TRANSIT;
+    gp_range_reset_to(range, GP_IN_TRANSIT);
     range->lane = lane->index;
     return range;
 }
@@ -80,7 +80,7 @@ static void swallow(gp_bins *holes, gp_range *hole, gp_range *gap, gp_range **sp
 }
 
 void gp_span_punch_hole(gp_bins *holes, gp_range *range, gp_lane *lane, gp_range **spares) {
-    range->status = GP_HOLE;
+    gp_range_reset_to(range, GP_HOLE);
     range->left = lane;
     if (gp_span_is_gap(range->before)) {
         range->left = range->before->left;

@@ -67,6 +67,7 @@ GP_INLINE gp_range *gp_span_take_end(gp_lane *lane, gp_range *range, size_t size
 GP_INLINE gp_range *gp_span_give(gp_lane *lane, gp_range *range, uint64_t stamp,
                                  gp_range **spares) {
     gp_range *before = range->before, *after = range->after;
+    gp_range_reset_to(range, GP_IDLE);
     if (after->state == GP_IDLE) {
         gp_bins_remove(&lane->idle, after);
         range->size += after->size;
@@ -80,7 +81,6 @@ GP_INLINE gp_range *gp_span_give(gp_lane *lane, gp_range *range, uint64_t stamp,
         gp_span_drop(range, spares);
         range = before;
     }
-    range->status = GP_IDLE;
     range->stamp = stamp;
     gp_bins_insert(&lane->idle, range);
     return range;

@@ -2,7 +2,7 @@
  * makes CUDA useless after a fork. So a process that has not called it sends a child to ask. */
 #include "device/listing.h"
 #include "driver/driver.h"
-#include "pool/error.h"
+#include "pool/process/error.h"
 
 #include <dlfcn.h>
 #include <errno.h>

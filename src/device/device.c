@@ -2,8 +2,9 @@
 #include "api/entries.h"
 #include "device/listing.h"
 #include "driver/driver.h"
-#include "pool/error.h"
-#include "pool/runtime.h"
+#include "pool/ops/start.h"
+#include "pool/process/error.h"
+#include "pool/process/runtime.h"
 
 #define STRING(x) #x
 #define EXPANDED_STRING(x) STRING(x)
@@ -21,7 +22,7 @@
 #endif
 
 gpupool_status gp_api_init(void) {
-    return gp_runtime_start();
+    return gp_start();
 }
 
 const char *gp_api_version(void) {
@@ -34,7 +35,7 @@ const char *gp_api_build(void) {
 
 gpupool_status gp_api_device_count(int *count) {
     GP_NEED(count);
-    gpupool_status status = gp_runtime_start();
+    gpupool_status status = gp_start();
     *count = status == GPUPOOL_OK ? gp_runtime_device_count() : 0;
     return status == GPUPOOL_ERROR_NO_DRIVER ? GPUPOOL_OK : status;
 }
@@ -43,7 +44,7 @@ gpupool_status gp_api_device_count(int *count) {
 static gpupool_status current_device(int *device) {
     CUcontext context = NULL;
     *device = -1;
-    GP_TRY(gp_runtime_start());
+    GP_TRY(gp_start());
     GP_TRY(gp_check(gp_cu.ctx_get_current(&context), "read the current context"));
     return context ? gp_check(gp_cu.ctx_get_device(device), "read the current device") : GPUPOOL_OK;
 }
@@ -58,7 +59,7 @@ gpupool_status gp_api_get_device(int *device) {
 
 gpupool_status gp_api_set_device(int device) {
     CUcontext context;
-    GP_TRY(gp_runtime_check_device(device));
+    GP_TRY(gp_start_for_device(device));
     GP_TRY(gp_runtime_primary_context(device, &context));
     return gp_check(gp_cu.ctx_set_current(context), "set the current context");
 }
@@ -85,7 +86,7 @@ gpupool_status gp_api_sync(int device) {
     GP_TRY(current_device(&current));
     if (device == -1)
         device = current < 0 ? 0 : current;
-    GP_TRY(gp_runtime_check_device(device));
+    GP_TRY(gp_start_for_device(device));
     if (device != current)
         return sync_primary(device);
     return gp_check(gp_cu.ctx_synchronize(), "wait for the device");
@@ -99,7 +100,7 @@ gpupool_status gp_api_get_device_info(int device, gpupool_device_info *info) {
     gpupool_device_info read = {.backend = "CUDA", .toolkit_version = CUDA_VERSION};
     size_t total;
     GP_NEED(info);
-    GP_TRY(gp_runtime_check_device(device));
+    GP_TRY(gp_start_for_device(device));
     GP_TRY(gp_check(gp_cu.device_get_name(read.name, sizeof read.name, device), "name the device"));
     GP_TRY(gp_check(gp_cuda_uuid(device, read.uuid), "read the device's UUID"));
     GP_TRY(gp_check(gp_cu.driver_get_version(&read.driver_version), "read the driver's version"));
@@ -115,7 +116,7 @@ gpupool_status gp_api_get_device_info(int device, gpupool_device_info *info) {
 
 gpupool_status gp_api_double_support(int device, int *supported) {
     GP_NEED(supported);
-    GP_TRY(gp_runtime_check_device(device));
+    GP_TRY(gp_start_for_device(device));
     *supported = 1; /* It came with compute capability 1.3, and CUDA 12 needs 5.0. */
     return GPUPOOL_OK;
 }

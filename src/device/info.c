@@ -4,8 +4,9 @@
 #include "diag/display.h"
 #include "diag/text.h"
 #include "driver/driver.h"
-#include "pool/error.h"
-#include "pool/runtime.h"
+#include "pool/ops/start.h"
+#include "pool/process/error.h"
+#include "pool/process/runtime.h"
 
 #include <inttypes.h>
 
@@ -17,7 +18,7 @@ typedef struct overview {
 
 static gpupool_status read_overview(overview *view) {
     *view = (overview){.current = -1};
-    gpupool_status status = gp_runtime_start();
+    gpupool_status status = gp_start();
     if (status == GPUPOOL_ERROR_NO_DRIVER) {
         snprintf(view->problem, sizeof view->problem, "%s", gp_api_last_error());
         return GPUPOOL_OK;

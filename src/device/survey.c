@@ -3,9 +3,9 @@
 #include "device/listing.h"
 #include "diag/display.h"
 #include "driver/nvml.h"
-#include "pool/error.h"
-#include "pool/option_values.h"
-#include "pool/options.h"
+#include "pool/process/error.h"
+#include "pool/process/option_values.h"
+#include "pool/process/options.h"
 
 #include <stdlib.h>
 #include <string.h>

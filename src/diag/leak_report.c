@@ -4,8 +4,9 @@
 #include "diag/leaks.h"
 #include "diag/symbols.h"
 #include "diag/text.h"
-#include "pool/error.h"
-#include "pool/options.h"
+#include "pool/ops/start.h"
+#include "pool/process/error.h"
+#include "pool/process/options.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -141,7 +142,7 @@ gpupool_status gp_api_leak_report(gpupool_format format, char **text) {
     gp_leak_list list;
     GP_NEED(text);
     *text = NULL;
-    GP_TRY(gp_options_load());
+    GP_TRY(gp_start_options());
     if (!gp_option(GP_OPTION_LEAKS))
         return gp_fail(GPUPOOL_ERROR_INVALID_OPTION, "leaks are tracked only with leaks:on");
     gpupool_status status = find_leaks(&scratch, &list)

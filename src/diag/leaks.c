@@ -71,9 +71,9 @@ static call_site *find_site(const call_site *key) {
     call_site **found = tfind(key, &sites_by_stack, by_stack);
     if (found)
         return *found;
-    gp_owned_drop(&lock);
+    gp_owned_drop(&lock, GP_RANK_LEAKS);
     call_site *site = make_site(key);
-    gp_owned_take(&lock);
+    gp_owned_take(&lock, GP_RANK_LEAKS);
     found = site ? tsearch(site, &sites_by_stack, by_stack) : NULL;
     if (!found || *found != site) {
         free(site);
@@ -155,28 +155,28 @@ void gp_leaks_note_alloc(int device, const void *ptr, size_t size) {
     void *addresses[GP_MAX_FRAMES];
     call_site key = {.leak = {.device = device, .depth = backtrace(addresses, GP_MAX_FRAMES)},
                      .addresses = addresses};
-    if (!gp_owned_take(&lock))
+    if (!gp_owned_take(&lock, GP_RANK_LEAKS))
         return;
     remember(find_site(&key), ptr, size);
-    gp_owned_drop(&lock);
+    gp_owned_drop(&lock, GP_RANK_LEAKS);
 }
 
 void gp_leaks_note_free(const void *ptr) {
-    if (!gp_owned_take(&lock))
+    if (!gp_owned_take(&lock, GP_RANK_LEAKS))
         return;
     forget(ptr);
-    gp_owned_drop(&lock);
+    gp_owned_drop(&lock, GP_RANK_LEAKS);
 }
 
 void gp_leaks_clear(void) {
-    if (!gp_owned_take(&lock))
+    if (!gp_owned_take(&lock, GP_RANK_LEAKS))
         return;
     tdestroy(buffers_by_ptr, free);
     buffers_by_ptr = NULL;
     allocations = 0;
     for (call_site *site = sites; site; site = site->next)
         site->bytes = site->buffers = 0;
-    gp_owned_drop(&lock);
+    gp_owned_drop(&lock, GP_RANK_LEAKS);
 }
 
 bool gp_leaks_list(gp_scratch *scratch, gp_leak_list *list) {

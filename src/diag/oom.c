@@ -3,9 +3,9 @@
 #include "core/size.h"
 #include "device/listing.h"
 #include "driver/nvml.h"
-#include "pool/error.h"
-#include "pool/pool.h"
-#include "pool/thread.h"
+#include "pool/heap/pool.h"
+#include "pool/process/error.h"
+#include "pool/process/thread.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #include "diag/display.h"
 #include "diag/ranges.h"
 #include "diag/text.h"
-#include "pool/error.h"
+#include "pool/process/error.h"
 
 #include <inttypes.h>
 

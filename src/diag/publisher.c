@@ -5,8 +5,8 @@
 #include "diag/files.h"
 #include "diag/observers.h"
 #include "diag/published.h"
-#include "pool/options.h"
-#include "pool/runtime.h"
+#include "pool/process/options.h"
+#include "pool/process/runtime.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #include "diag/observers.h"
 #include "diag/owned_lock.h"
 #include "diag/recording.h"
-#include "pool/error.h"
+#include "pool/process/error.h"
 
 #include <errno.h>
 #include <gpupool/pool.h>
@@ -30,9 +30,9 @@ typedef struct device_log {
 
 static device_log devices[GPUPOOL_MAX_DEVICES];
 
-static pthread_mutex_t stem_lock; /* taken last */
-static char stem[PATH_MAX];       /* absolute, with no extension; "" when not recording */
-static pthread_key_t thread_id;   /* saves a system call for each event */
+static gp_mutex stem_lock = GP_MUTEX(GP_RANK_RECORDING_NAME);
+static char stem[PATH_MAX];     /* absolute, with no extension; "" when not recording */
+static pthread_key_t thread_id; /* saves a system call for each event */
 static atomic_bool prepared;
 
 static void finish(device_log *log, bool for_good) {
@@ -43,9 +43,9 @@ static void finish(device_log *log, bool for_good) {
 /* Returns 0 or an errno. Opens nothing if recording has just been turned off. */
 static int begin(gp_recording *file, int device, char *path) {
     char current[PATH_MAX];
-    pthread_mutex_lock(&stem_lock);
+    gp_lock(&stem_lock);
     memcpy(current, stem, sizeof current);
-    pthread_mutex_unlock(&stem_lock);
+    gp_unlock(&stem_lock);
     return *current ? gp_recording_open(file, current, device, path) : 0;
 }
 
@@ -108,7 +108,7 @@ void gp_recorder_log(gp_action action, int device, const void *ptr, size_t size,
                      gpupool_stream stream) {
     device_log *log = &devices[device];
     gp_recording *file = &log->file;
-    if (!gp_owned_take(&log->lock))
+    if (!gp_owned_take(&log->lock, GP_RANK_RECORDING))
         return;
     if (file->end - file->cursor >= GP_LONGEST_LINE || make_room(log, device)) {
         char *out = put_action(put_time(put_thread(file->cursor), log), action, ptr);
@@ -122,7 +122,7 @@ void gp_recorder_log(gp_action action, int device, const void *ptr, size_t size,
         if (!file->mapped)
             make_room(log, device);
     }
-    gp_owned_drop(&log->lock);
+    gp_owned_drop(&log->lock, GP_RANK_RECORDING);
 }
 
 /* A destructor runs after the program's own exit handlers, which may still free. A file that
@@ -132,10 +132,10 @@ __attribute__((destructor)) static void finish_at_exit(void) {
         return;
     gp_hush hush = gp_hush_begin(true);
     for (device_log *log = devices; log < devices + GPUPOOL_MAX_DEVICES; log++) {
-        if (gp_owned_try(&log->lock, EXIT_PATIENCE) == GP_HELD_ELSEWHERE)
+        if (gp_owned_try(&log->lock, GP_RANK_RECORDING, EXIT_PATIENCE) == GP_HELD_ELSEWHERE)
             continue;
         finish(log, true);
-        gp_owned_drop(&log->lock);
+        gp_owned_drop(&log->lock, GP_RANK_RECORDING);
     }
     gp_hush_end(&hush);
 }
@@ -144,7 +144,7 @@ __attribute__((destructor)) static void finish_at_exit(void) {
 static void forget_in_child(void) {
     if (prepared)
         memset(devices, 0, sizeof devices);
-    pthread_mutex_init(&stem_lock, NULL);
+    stem_lock = (gp_mutex)GP_MUTEX(GP_RANK_RECORDING_NAME);
 }
 
 /* Not when recording starts: before glibc 2.36 this waits for any fork, which may be waiting for
@@ -159,15 +159,15 @@ static void prepare(void) {
 
 static void switch_to(const char next[PATH_MAX]) {
     gp_hush hush = gp_hush_begin(true);
-    pthread_mutex_lock(&stem_lock);
+    gp_lock(&stem_lock);
     bool changed = strcmp(stem, next) != 0;
     memcpy(stem, next, sizeof stem);
-    pthread_mutex_unlock(&stem_lock);
+    gp_unlock(&stem_lock);
     for (device_log *log = devices; changed && log < devices + GPUPOOL_MAX_DEVICES; log++) {
-        if (!gp_owned_take(&log->lock))
+        if (!gp_owned_take(&log->lock, GP_RANK_RECORDING))
             continue;
         finish(log, false);
-        gp_owned_drop(&log->lock);
+        gp_owned_drop(&log->lock, GP_RANK_RECORDING);
     }
     gp_hush_end(&hush);
 }

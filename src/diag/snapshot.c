@@ -2,7 +2,7 @@
 #include "api/entries.h"
 #include "diag/ranges.h"
 #include "diag/text.h"
-#include "pool/error.h"
+#include "pool/process/error.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

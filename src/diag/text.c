@@ -1,7 +1,7 @@
 #include "diag/text.h"
 
 #include "diag/display.h"
-#include "pool/error.h"
+#include "pool/process/error.h"
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdio_ext.h>

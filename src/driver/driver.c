@@ -1,7 +1,7 @@
 #include "driver/driver.h"
 
+#include "core/lock.h"
 #include <dlfcn.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,19 +42,18 @@ static void load(gp_driver *driver, failure_text why) {
 
 /* Loads with no lock: a constructor that waited for it would hold the dynamic linker's. */
 const char *gp_driver_open(void) {
-    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static gp_mutex mutex = GP_MUTEX(GP_RANK_DRIVER);
     static atomic_bool opened;
     if (!opened) {
         gp_driver driver = {0};
         failure_text why = "";
         load(&driver, why);
-        pthread_mutex_lock(&mutex);
+        GP_SCOPED_LOCK(&mutex);
         if (!opened) {
             gp_cu = driver;
             memcpy(failure, why, sizeof failure);
             opened = true;
         }
-        pthread_mutex_unlock(&mutex);
     }
     return *failure ? failure : NULL;
 }

@@ -6,6 +6,7 @@
 #include "preload/captures.h"
 
 #include "api/hooks.h"
+#include "core/lock.h"
 #include "preload/table.h"
 #include <pthread.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@ typedef struct capture {
 } capture;
 
 /* Held across the driver's call, so that the list and the driver agree; never into the pool. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static gp_mutex lock = GP_MUTEX(GP_RANK_OPEN_CAPTURES);
 static capture *_Atomic open_captures;
 static _Atomic uint64_t last_number;
 
@@ -29,7 +30,7 @@ uint64_t gp_captures_latest(void) {
 
 /* The lock's holder does not live on in a forked child. */
 static void reset_in_child(void) {
-    pthread_mutex_init(&lock, NULL);
+    lock = (gp_mutex)GP_MUTEX(GP_RANK_OPEN_CAPTURES);
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
@@ -52,7 +53,7 @@ static void unlock_and_end(capture_test *is_over, void *subject) {
         }
     }
     open_captures = kept;
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     while (ended--)
         gp_hook_capture_end();
 }
@@ -71,7 +72,7 @@ static bool lost_context(const capture *open, void *last) {
 }
 
 void gp_captures_end_in(CUcontext dead, uint64_t latest) {
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     unlock_and_end(lost_context, &(capture){.context = dead, .number = latest});
 }
 
@@ -89,7 +90,7 @@ static capture *before_begin(CUstream stream) {
     opening->thread = pthread_self();
     GP_HELPER(cuStreamGetCtx)(stream, &opening->context);
     gp_hook_capture_begin(opening->context);
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     return opening;
 }
 
@@ -99,7 +100,7 @@ static CUresult after_begin(capture *opening, CUresult result) {
         opening->next = open_captures;
         open_captures = opening;
     }
-    pthread_mutex_unlock(&lock);
+    gp_unlock(&lock);
     if (result != CUDA_SUCCESS) {
         free(opening);
         gp_hook_capture_end();
@@ -150,7 +151,7 @@ static bool has_ended_on(const capture *open, void *stream) {
 
 static CUresult end_capture(gp_row row, CUstream stream, CUgraph *graph) {
     CUresult (*real)(CUstream, CUgraph *) = gp_real(row);
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     CUresult result = real(stream, graph);
     unlock_and_end(has_ended_on, stream);
     return result;
@@ -168,12 +169,12 @@ static CUresult destroy_stream(gp_row row, CUstream stream) {
     CUresult (*real)(CUstream) = gp_real(row);
     if (!open_captures)
         return real(stream);
-    pthread_mutex_lock(&lock);
+    gp_lock(&lock);
     CUresult result = real(stream);
     if (result == CUDA_SUCCESS)
         unlock_and_end(began_on, stream);
     else
-        pthread_mutex_unlock(&lock);
+        gp_unlock(&lock);
     return result;
 }
 

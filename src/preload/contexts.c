@@ -1,5 +1,6 @@
 /* Tells the pool of contexts that may have died, with all their memory, and of peer access. */
 #include "api/hooks.h"
+#include "core/lock.h"
 #include "preload/captures.h"
 #include "preload/process.h"
 #include "preload/retry.h"
@@ -29,7 +30,7 @@ static CUresult after_change(CUresult result, CUcontext ended, change begun) {
 /* NULL unless it is active: after its last release, its handle must not be used. */
 static CUcontext active_primary(CUdevice device, unsigned long long *id) {
     CUresult (*retain)(CUcontext *, CUdevice) = gp_real(GP_cuDevicePrimaryCtxRetain);
-    CUresult (*release)(CUdevice) = gp_real(GP_cuDevicePrimaryCtxRelease_v2);
+    CUresult (*let_go)(CUdevice) = gp_real(GP_cuDevicePrimaryCtxRelease_v2);
     CUcontext primary = NULL;
     unsigned flags;
     int active = 0;
@@ -37,7 +38,7 @@ static CUcontext active_primary(CUdevice device, unsigned long long *id) {
     if (!active || retain(&primary, device) != CUDA_SUCCESS)
         return NULL;
     GP_HELPER(cuCtxGetId)(primary, id);
-    release(device);
+    let_go(device);
     return primary;
 }
 
@@ -51,20 +52,59 @@ static CUresult change_primary(gp_row row, CUdevice device) {
     return after_change(result, ended ? primary : NULL, begun);
 }
 
+/* The retains that have been seen, less the releases. The lock keeps the last release last. */
+static unsigned retains[GPUPOOL_MAX_DEVICES];
+static gp_mutex retains_lock = GP_MUTEX(GP_RANK_PRIMARY_CONTEXTS);
+
+static void reset_in_child(void) {
+    retains_lock = (gp_mutex)GP_MUTEX(GP_RANK_PRIMARY_CONTEXTS);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, reset_in_child);
+}
+
+static unsigned *retains_of(CUdevice device) {
+    return &retains[(unsigned)device % GPUPOOL_MAX_DEVICES];
+}
+
+void gp_note_retain(CUdevice device) {
+    GP_SCOPED_LOCK(&retains_lock);
+    ++*retains_of(device);
+}
+
+/* Only the last one is a change, which may have to wait for other threads' calls. */
+static CUresult release(gp_row row, CUdevice device) {
+    CUresult (*real)(CUdevice) = gp_real(row);
+    gp_lock(&retains_lock);
+    bool last = *retains_of(device) <= 1;
+    *retains_of(device) -= *retains_of(device) > 0;
+    CUresult result = last ? CUDA_SUCCESS : real(device);
+    gp_unlock(&retains_lock);
+    return last ? change_primary(row, device) : result;
+}
+
+static CUresult reset(gp_row row, CUdevice device) {
+    gp_lock(&retains_lock);
+    *retains_of(device) = 0;
+    gp_unlock(&retains_lock);
+    return change_primary(row, device);
+}
+
 GP_HOOK(cuDevicePrimaryCtxRelease, CUdevice device) {
-    return change_primary(GP_cuDevicePrimaryCtxRelease, device);
+    return release(GP_cuDevicePrimaryCtxRelease, device);
 }
 
 GP_HOOK(cuDevicePrimaryCtxRelease_v2, CUdevice device) {
-    return change_primary(GP_cuDevicePrimaryCtxRelease_v2, device);
+    return release(GP_cuDevicePrimaryCtxRelease_v2, device);
 }
 
 GP_HOOK(cuDevicePrimaryCtxReset, CUdevice device) {
-    return change_primary(GP_cuDevicePrimaryCtxReset, device);
+    return reset(GP_cuDevicePrimaryCtxReset, device);
 }
 
 GP_HOOK(cuDevicePrimaryCtxReset_v2, CUdevice device) {
-    return change_primary(GP_cuDevicePrimaryCtxReset_v2, device);
+    return reset(GP_cuDevicePrimaryCtxReset_v2, device);
 }
 
 static CUresult destroy(gp_row row, void *handle, CUcontext context) {

@@ -45,6 +45,8 @@ __attribute__((noinline)) static CUresult retried(SIX_WORDS, gp_row row) {
     CUresult result = GP_RETRIED(real(a, b, c, d, e, f), device_of(a, b, c, d, e, f, row));
     if (result == CUDA_SUCCESS && row >= GP_cuCtxCreate_v2 && row <= GP_cuCtxCreate_v4)
         gp_hook_context_created();
+    if (result == CUDA_SUCCESS && row == GP_cuDevicePrimaryCtxRetain)
+        gp_note_retain((CUdevice)b);
     return result;
 }
 

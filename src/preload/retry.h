@@ -20,4 +20,7 @@
 /* GP_HOOK_HOST if there is none. */
 int gp_current_device(void);
 
+/* The program has retained a primary context. */
+void gp_note_retain(CUdevice device);
+
 #endif

@@ -5,9 +5,9 @@ endif()
 
 gpupool_test_program(differential allocator.c crew.c generator.c importer.c main.c model.c perform.c
   plain.c pooled.c program.c rules_buffers.c rules_graphs.c servers.c)
-target_link_libraries(differential PRIVATE gpupool)
+target_link_libraries(differential PRIVATE gpupool_checked)
 gpupool_link_driver(differential)
-add_dependencies(differential gpupool_preload)
+add_dependencies(differential gpupool_checked_preload)
 
 set(programs 600)
 if(GPUPOOL_SANITIZE)

@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX no_driver)
 gpupool_suite(pool ${sources})
-target_link_libraries(pool PRIVATE gpupool)
+target_link_libraries(pool PRIVATE gpupool_checked)
 gpupool_link_driver(pool)
 
 if(GPUPOOL_TEST_ON_GPU AND TEST pool)

@@ -15,18 +15,21 @@ endfunction()
 
 gpupool_suite(preload_suite
   test_blocks.c test_captures.c test_contexts.c test_lookups.c test_pressure.c ${driver_loader})
-target_link_libraries(preload_suite PRIVATE gpupool)
+target_link_libraries(preload_suite PRIVATE gpupool_checked)
+add_dependencies(preload_suite gpupool_checked_preload)
 gpupool_link_driver(preload_suite)
 if(TEST preload_suite)
   set_property(TEST preload_suite APPEND PROPERTY ENVIRONMENT
-    LD_PRELOAD=${runtime}:$<TARGET_FILE:gpupool_preload>)
+    LD_PRELOAD=${runtime}:$<TARGET_FILE:gpupool_checked_preload>)
 endif()
 
 test_library(preload_echo_driver echo_driver.c)
 set_target_properties(preload_echo_driver PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY echo)
 gpupool_suite(preload_table test_table.c $<TARGET_OBJECTS:gpupool_hooks> ${driver_loader}
-  ${PROJECT_SOURCE_DIR}/src/diag/files.c)
+  ${PROJECT_SOURCE_DIR}/src/diag/files.c ${PROJECT_SOURCE_DIR}/src/core/check.c
+  ${PROJECT_SOURCE_DIR}/src/core/lock.c)
+target_compile_definitions(preload_table PRIVATE GP_CHECKS=1)
 target_link_libraries(preload_table PRIVATE gpupool)
 add_dependencies(preload_table preload_echo_driver)
 

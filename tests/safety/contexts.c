@@ -106,3 +106,23 @@ Test(contexts, a_pinned_free_waits_for_a_primary_context_that_the_pool_has_not_m
     OK(cuMemFreeHost(pinned));
     OK(cuEventQuery(queued));
 }
+
+static void *free_with_no_context(void *block) {
+    OK(cuMemFree((CUdeviceptr)block));
+    return NULL;
+}
+
+Test(contexts, a_release_that_is_not_the_last_keeps_the_cache_beside_a_blocked_free) {
+    gpupool_stats stats;
+    start();
+    use_device(0);
+    CUdeviceptr block = new_block(4 * KIB);
+    OK(gpupool_sim_await(side_stream(), 1));
+    pthread_t thread = start_thread(free_with_no_context, (void *)block);
+    wait_for_a_blocked_thread();
+    OK(cuDevicePrimaryCtxRelease(0));
+    gpupool_sim_set_flag(1);
+    pthread_join(thread, NULL);
+    OK(gpupool_peek_stats(0, &stats));
+    cr_assert(stats.alloc_buffers == 1 && stats.lock_buffers == 0);
+}

@@ -1,15 +1,15 @@
 # These look inside the library, so they link its static form.
-add_library(stress_checks OBJECT require.c invariants.c invariants_meters.c invariants_pages.c)
+add_library(stress_checks OBJECT require.c invariants.c invariants_meters.c)
 add_library(stress_workload OBJECT
   workload.c model.c streams.c buffers.c uses.c graphs.c controls.c)
 foreach(part stress_checks stress_workload)
   target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(${part} PRIVATE gpupool_internal)
+  target_link_libraries(${part} PRIVATE gpupool_internal gpupool_checked_static)
 endforeach()
 
 function(stress_program name)
   gpupool_test_program(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE stress_checks gpupool_static)
+  target_link_libraries(${name} PRIVATE stress_checks gpupool_checked_static)
   gpupool_link_driver(${name})
 endfunction()
 

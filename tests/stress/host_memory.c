@@ -1,6 +1,6 @@
 #include "stress/host_memory.h"
 
-#include "pool/routes.h"
+#include "pool/heap/routes.h"
 #include "stress/invariants.h"
 #include <errno.h>
 #include <search.h>

@@ -1,8 +1,8 @@
 /* What the program knows that it holds, against what the library says. */
 #include "stress/workload.h"
 
-#include "pool/gate.h"
-#include "pool/pool.h"
+#include "pool/heap/pool.h"
+#include "pool/order/captures.h"
 #include <stdlib.h>
 
 gpupool_pool *pool_of_account(int index) {

@@ -1,7 +1,7 @@
 /* The workload's streams. */
 #include "stress/workload.h"
 
-#include "pool/context.h"
+#include "pool/order/captures.h"
 
 CUstream enter(const stream *entered) {
     if (entered->role == LEGACY || entered->role == PER_THREAD)
@@ -101,7 +101,7 @@ void toggle_attachment(worker *self) {
 void wait_for_stream(worker *self) {
     CUstreamCaptureMode mode = gp_capture_mode_relax();
     OK(cuStreamSynchronize(enter(any_stream(self))));
-    gp_capture_mode_restore(mode);
+    gp_capture_mode_restore(&mode);
 }
 
 /* A framework's threads may have none. */

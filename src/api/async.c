@@ -1,0 +1,228 @@
+/* The stream-ordered calls: their hit paths, and the ways from there to the general code. */
+#include "api/entries.h"
+#include "pool/heap/routes.h"
+#include "pool/ops/allocate.h"
+#include "pool/ops/free.h"
+
+/* Takes the cache locked, and leaves it unlocked. */
+GP_INLINE bool hand_out(gp_cache *cache, gp_range *range, void **ptr, size_t requested) {
+    bool over = gp_cache_count_alloc(cache, range, requested);
+    *ptr = (void *)range->address;
+    gp_cache_unlock(cache);
+    if (GP_UNLIKELY(over))
+        gp_meter_settle(cache);
+    return true;
+}
+
+GP_NOINLINE static gp_range *take_block(gp_cache *cache, size_t requested) {
+    gp_range *block = gp_cache_fit_block(cache, gp_size_as_driver(requested));
+    if (block) {
+        gp_bins_remove(&cache->lanes[GP_LANE_LARGE].idle, block);
+        block->requested = requested;
+        gp_cache_count_block(cache, block, +1);
+    }
+    return block;
+}
+
+/* Takes the cache locked, and leaves it unlocked. */
+GP_INLINE bool alloc_hit(gp_cache *cache, void **ptr, size_t requested) {
+    size_t size = gp_size_quantized(requested);
+    gp_range *range = gp_cache_take_parked(cache, size);
+    if (!range)
+        range = GP_LIKELY(cache->splits) ? gp_cache_take_span(cache, size)
+                                         : take_block(cache, requested);
+    if (GP_LIKELY(range))
+        return hand_out(cache, range, ptr, requested);
+    gp_cache_unlock(cache);
+    return false;
+}
+
+/* The commonest calls have two copies. One serves while nothing at all is in the way, and calls
+ * nothing; the other `asks` the driver about a capture. */
+GP_INLINE bool may_hit(void **ptr, size_t size, bool asks) {
+    return !(asks && GP_PEEK(gp_detours) & (GP_DETOUR_OPTIONS | GP_DETOUR_FORKED)) &&
+           size - 1 < GP_SIZE_MAX && ptr;
+}
+
+/* The lazy cache with this key, locked; or NULL, also if its stream is being captured. */
+GP_INLINE gp_cache *lock_lazy_cache(uint64_t key, bool asks) {
+    gp_cache *cache = atomic_load_explicit(&gp_routes[gp_route_slot(key)], memory_order_acquire);
+    if (GP_UNLIKELY(!cache || GP_PEEK(cache->lazy_key) != key || !gp_spin_try(&cache->lock)))
+        return NULL;
+    if (GP_LIKELY(GP_PEEK(cache->lazy_key) == key && !(asks && gp_stream_may_be_capturing(cache))))
+        return cache;
+    gp_cache_unlock(cache);
+    return NULL;
+}
+
+/* The cache, locked, of a stream that must be asked who it is, or whose route has been pushed
+ * aside; or NULL. */
+GP_INLINE gp_cache *lock_by_search(const gpupool_pool *pool, CUstream handle) {
+    uint64_t key = pool ? gp_route_by_handle(pool, handle) : (uintptr_t)handle;
+    gp_cache *cache = key > (uintptr_t)CU_STREAM_PER_THREAD ? gp_route_find(key) : NULL;
+    if (!cache) {
+        gp_stream stream;
+        if ((pool && gp_stream_is_default(handle)) || !gp_runtime_device_count() ||
+            gp_stream_identify(handle, &stream) != CUDA_SUCCESS || stream.capture)
+            return NULL;
+        cache = gp_route_find(key = stream.key + (pool ? pool->route_salt : 0));
+    }
+    if (!cache || (pool && cache->pool != pool))
+        return NULL;
+    gp_cache_lock(cache);
+    if (cache->key == key || (cache->lazy_key == key && !gp_stream_may_be_capturing(cache)))
+        return cache;
+    gp_cache_unlock(cache);
+    return NULL;
+}
+
+GP_NOINLINE static gpupool_status alloc_slowly(gpupool_pool *pool, void **ptr, size_t size,
+                                               size_t alignment, gpupool_stream stream) {
+    CUstream handle = gp_stream_handle(stream);
+    if (pool && pool->device == GP_NO_DEVICE)
+        return gp_api_pool_alloc(pool, ptr, size, alignment);
+    gp_cache *cache = NULL;
+    if (may_hit(ptr, size, true) && !alignment) {
+        if ((cache = lock_by_search(pool, handle)) && alloc_hit(cache, ptr, size))
+            return GPUPOOL_OK;
+    } else if (gp_option(GP_OPTION_CACHE) && !gp_runtime_forked() &&
+               (cache = lock_by_search(pool, handle))) {
+        gp_cache_unlock(cache);
+    }
+    gp_request request;
+    GP_TRY(gp_request_init(&request, ptr, size, alignment));
+    if (pool)
+        GP_TRY(gp_pool_check(pool));
+    request.cache = cache;
+    return size ? gp_stream_allocate(&request, ptr, pool, NULL, handle) : GPUPOOL_OK;
+}
+
+GP_INLINE gpupool_status alloc_async(void **ptr, size_t size, gpupool_stream stream, bool asks) {
+    gp_cache *cache =
+        GP_LIKELY(may_hit(ptr, size, asks)) ? lock_lazy_cache((uintptr_t)stream, asks) : NULL;
+    if (GP_LIKELY(cache && alloc_hit(cache, ptr, size)))
+        return GPUPOOL_OK;
+    return alloc_slowly(NULL, ptr, size, 0, stream);
+}
+
+GP_NOINLINE static gpupool_status alloc_asking(void **ptr, size_t size, gpupool_stream stream) {
+    return alloc_async(ptr, size, stream, true);
+}
+
+gpupool_status gp_api_alloc_async(void **ptr, size_t size, gpupool_stream stream) {
+    return GP_PEEK(gp_detours) ? alloc_asking(ptr, size, stream)
+                               : alloc_async(ptr, size, stream, false);
+}
+
+gpupool_status gp_api_pool_alloc_async(gpupool_pool *pool, void **ptr, size_t size,
+                                       size_t alignment, gpupool_stream stream) {
+    if (GP_UNLIKELY(!pool))
+        return gp_request_refuse_no_pool(ptr);
+    if (alignment <= GP_QUANTUM && !(alignment & (alignment - 1)))
+        alignment = 0;
+    gp_cache *cache = GP_LIKELY(may_hit(ptr, size, true) && !alignment)
+                          ? lock_lazy_cache(gp_route_by_handle(pool, stream), true)
+                          : NULL;
+    if (GP_UNLIKELY(cache && cache->pool != pool))
+        gp_cache_unlock(cache);
+    else if (GP_LIKELY(cache && alloc_hit(cache, ptr, size)))
+        return GPUPOOL_OK;
+    return alloc_slowly(pool, ptr, size, alignment, stream);
+}
+
+/* The cache that last had a buffer near this address, locked; or NULL. */
+GP_INLINE gp_cache *lock_likely_owner(const void *ptr, bool asks) {
+    gp_cache *cache = gp_likely_owner((uintptr_t)ptr);
+    if (GP_UNLIKELY(!cache || (asks && GP_PEEK(gp_detours) & GP_DETOUR_FORKED) ||
+                    !gp_spin_try(&cache->lock)))
+        return NULL;
+    return cache;
+}
+
+/* Takes the cache locked, and leaves it unlocked. */
+GP_INLINE bool free_hit(gp_cache *cache, bool is_its_stream, const void *ptr, bool asks) {
+    gp_range *range = GP_LIKELY(is_its_stream && !(asks && gp_stream_may_be_capturing(cache)))
+                          ? gp_table_find(&cache->table, (uintptr_t)ptr)
+                          : NULL;
+    if (GP_UNLIKELY(!range || range->status != GP_IN_USE || cache->unlisted ||
+                    range->size >= cache->mark_from)) {
+        gp_cache_unlock(cache);
+        return false;
+    }
+    gp_cache_count_free(cache, range);
+    if (GP_UNLIKELY(!cache->splits))
+        gp_cache_count_block(cache, range, -1);
+    gp_cache_park(cache, range, cache->marks.next);
+    gp_cache_unlock(cache);
+    return true;
+}
+
+static bool is_own_stream(gp_cache *cache, CUstream handle) {
+    gp_stream stream;
+    if (cache->lazy_stream == (uintptr_t)handle)
+        return !gp_stream_may_be_capturing(cache);
+    return cache->stream_key != GP_NO_KEY && cache->stream == handle &&
+           gp_stream_identify(handle, &stream) == CUDA_SUCCESS && stream.key == cache->stream_key;
+}
+
+/* Frees into its own cache a buffer that needs no more than a mark and its watchers told. */
+static bool free_in_place(const void *ptr, CUstream handle) {
+    gp_buffer buffer;
+    if (!gp_buffer_find((uintptr_t)ptr, &buffer))
+        return false;
+    gp_cache *cache = buffer.cache;
+    gp_range *range = buffer.range;
+    bool freed = range->state == GP_IN_USE && !range->locks &&
+                 !(range->flags & ~(GP_RECORDED | GP_TRACKED)) && is_own_stream(cache, handle);
+    if (freed) {
+        gp_buffer_count_free(cache, range);
+        gp_buffer_clear(cache, range);
+        gp_cache_park(cache, range, gp_marks_note(cache, range->size));
+    }
+    gp_cache_unlock(cache);
+    return freed;
+}
+
+GP_NOINLINE static gpupool_status free_slowly(void *ptr, gpupool_stream stream) {
+    CUstream handle = gp_stream_handle(stream);
+    gp_buffer buffer;
+    if (!ptr || free_in_place(ptr, handle))
+        return GPUPOOL_OK;
+    GP_TRY(gp_buffer_find_live(ptr, false, &buffer));
+    gp_buffer_begin_free(&buffer);
+    return gp_free_on_stream(&buffer, handle);
+}
+
+GP_INLINE gpupool_status free_async(void *ptr, gpupool_stream stream, bool asks) {
+    gp_cache *cache = lock_likely_owner(ptr, asks);
+    if (GP_LIKELY(cache && free_hit(cache, cache->lazy_stream == (uintptr_t)stream, ptr, asks)))
+        return GPUPOOL_OK;
+    return free_slowly(ptr, stream);
+}
+
+GP_NOINLINE static gpupool_status free_asking(void *ptr, gpupool_stream stream) {
+    return free_async(ptr, stream, true);
+}
+
+gpupool_status gp_api_free_async(void *ptr, gpupool_stream stream) {
+    return GP_PEEK(gp_detours) ? free_asking(ptr, stream) : free_async(ptr, stream, false);
+}
+
+gpupool_status gp_api_free_pinned_async(void *ptr, gpupool_stream stream) {
+    return free_slowly(ptr, stream);
+}
+
+GP_INLINE gpupool_status free_unnamed(void *ptr, bool vouched) {
+    gp_cache *cache = lock_likely_owner(ptr, true);
+    if (GP_LIKELY(cache && free_hit(cache, cache->lazy & cache->freed_unnamed, ptr, true)))
+        return GPUPOOL_OK;
+    return gp_free_unnamed(ptr, vouched);
+}
+
+gpupool_status gp_api_free_deferred(void *ptr) {
+    return free_unnamed(ptr, false);
+}
+
+gpupool_status gp_api_free_on_own_stream(void *ptr) {
+    return free_unnamed(ptr, true);
+}
