@@ -30,12 +30,17 @@ static bool cupy_alloc(gpupool_rival_buffer *buffer, unsigned stream) {
     return heap_take(fit_or_grow(&sets[stream], size, size), size, 1, buffer);
 }
 
-/* A fit in any one other stream's set, or else in the stream's own as it takes theirs over. */
-static block *rmm_steal(block_set *own, uint64_t size) {
+/* A fit in any one other stream's set, or else in the stream's own as it takes theirs over. The
+ * stream waits for those that it takes from. */
+static block *rmm_steal(unsigned stream, uint64_t size) {
+    block_set *own = &sets[stream];
     block *fit = NULL;
     for (size_t i = 0; i < stream_count && !fit; i++)
-        fit = set_find(&sets[i], size, 0);
+        if ((fit = set_find(&sets[i], size, 0)))
+            heap_device->follow(stream, i);
     for (size_t i = 0; i < stream_count && !fit; i++) {
+        if (i != stream && sets[i].any)
+            heap_device->follow(stream, i);
         while (&sets[i] != own && sets[i].any) {
             block *moved = sets[i].any;
             set_remove(moved);
@@ -59,7 +64,7 @@ static bool rmm_alloc(gpupool_rival_buffer *buffer, unsigned stream) {
     uint64_t size = round_up(buffer->size, 256);
     block *fit = set_find(&sets[stream], size, 0);
     if (!fit)
-        fit = rmm_steal(&sets[stream], size);
+        fit = rmm_steal(stream, size);
     return heap_take(fit ? fit : rmm_grow(&sets[stream], size), size, 1, buffer);
 }
 

@@ -17,6 +17,8 @@ typedef struct block {
     block_set *set;                /* NULL while in use */
     struct block *previous, *next; /* valid in a set */
     block_set *home;               /* valid in use: the set that a free returns it to */
+    unsigned stream;               /* CUB's only: of its last allocation */
+    struct CUevent_st *freed;      /* CUB's only: recorded on that stream at its last free */
 } block;
 
 extern const gpupool_rival_device *heap_device;

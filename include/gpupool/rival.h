@@ -15,6 +15,8 @@ extern "C" {
 
 #define GPUPOOL_RIVAL_VERSION 1
 
+struct CUevent_st;
+
 /* The device of a replay, simulated or real. Its context is current, so an allocator may also call
  * libcuda.so.1 itself: memory is counted either way. The CPU cannot touch device addresses. */
 typedef struct gpupool_rival_device {
@@ -33,6 +35,13 @@ typedef struct gpupool_rival_device {
     bool (*map)(uint64_t address, uint64_t size, uint64_t page_size);
     /* Gives back the whole pages that make up a range. Does not wait. */
     void (*unmap)(uint64_t address, uint64_t size);
+
+    /* With --lag, kernels may still use a buffer that is freed, until the work that was queued on
+     * the stream of the free has finished. None of these blocks. */
+    void (*follow)(unsigned stream, unsigned other); /* waits for the other's work so far */
+    /* Records `*event`, which is made if it is NULL, behind the stream's work so far. */
+    void (*record)(struct CUevent_st **event, unsigned stream);
+    bool (*has_finished)(struct CUevent_st *event);
 } gpupool_rival_device;
 
 typedef struct gpupool_rival_buffer {

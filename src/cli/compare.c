@@ -15,7 +15,7 @@
 enum { MOST_ALLOCATORS = 64 };
 
 typedef struct request {
-    lab_setup setup;
+    lab_job job; /* all but the trace and the allocator */
     bool json, only_named;
     const char *html;
     const char *names[MOST_ALLOCATORS];
@@ -27,10 +27,8 @@ typedef struct request {
 static bool parse(int argc, char **argv, request *asked) {
     static const struct option options[] = {{"allocator", required_argument, NULL, 'a'},
                                             {"rival", required_argument, NULL, 'r'},
-                                            {"capacity", required_argument, NULL, 'c'},
+                                            LAB_OPTIONS,
                                             {"html", required_argument, NULL, 'h'},
-                                            {"gpu", no_argument, NULL, 'g'},
-                                            {"sim", no_argument, NULL, 's'},
                                             {"json", no_argument, NULL, 'j'},
                                             {0}};
     for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
@@ -39,13 +37,11 @@ static bool parse(int argc, char **argv, request *asked) {
                 return !cli_error("at most %d allocators can be named", MOST_ALLOCATORS);
             asked->names[asked->name_count++] = optarg;
         }
-        if (option == 'c' && !inputs_capacity(optarg, &asked->setup.capacity))
+        if (!inputs_option(option, optarg, &asked->job))
             return false;
         if (option == 'h')
             asked->html = optarg;
         asked->only_named |= option == 'a';
-        if (option == 'g' || option == 's')
-            asked->setup.gpu = option == 'g';
         asked->json |= option == 'j';
     }
     for (int i = optind; i < argc; i++)
@@ -58,10 +54,10 @@ static bool parse(int argc, char **argv, request *asked) {
 
 static bool choose_allocators(request *asked) {
     for (const gpupool_rival *const *known = lab_allocators; *known && !asked->only_named; known++)
-        if (asked->setup.gpu || !allocator_needs_gpu(*known))
+        if (asked->job.setup.gpu || !allocator_needs_gpu(*known))
             asked->allocators[asked->allocator_count++] = *known;
     for (size_t i = 0; i < asked->name_count; i++) {
-        const gpupool_rival *named = allocator_find(asked->names[i], asked->setup);
+        const gpupool_rival *named = allocator_find(asked->names[i], asked->job.setup);
         if (!named)
             return false;
         asked->allocators[asked->allocator_count++] = named;
@@ -118,11 +114,13 @@ static int run_and_report(const request *asked, comparison *all) {
     if (asked->html && !page)
         return CLI_BAD_INPUT;
     size_t total = all->trace_count * all->allocator_count;
-    for (size_t i = 0; i < total; i++)
-        all->contests[i].job = (lab_job){&all->traces[i / all->allocator_count],
-                                         asked->allocators[i % all->allocator_count], asked->setup,
-                                         .passes = 1, .draw_map = true};
-    comparison_run(all, asked->setup.gpu);
+    for (size_t i = 0; i < total; i++) {
+        lab_job *job = &all->contests[i].job;
+        *job = asked->job;
+        job->trace = &all->traces[i / all->allocator_count];
+        job->allocator = asked->allocators[i % all->allocator_count];
+    }
+    comparison_run(all, asked->job.setup.gpu);
     for (size_t t = 0; t < all->trace_count; t++)
         lab_hint_at_capacity(all->paths[t], &contests_of(all, t)->job,
                              &contests_of(all, t)->result);
@@ -155,9 +153,9 @@ static int compare(const request *asked) {
 }
 
 static int compare_main(int argc, char **argv) {
-    request asked = {0};
-    bool ready = parse(argc, argv, &asked) && load_options() && device_load_driver(asked.setup) &&
-                 choose_allocators(&asked);
+    request asked = {.job = {.passes = 1, .draw_map = true}};
+    bool ready = parse(argc, argv, &asked) && load_options() &&
+                 device_load_driver(asked.job.setup) && choose_allocators(&asked);
     int status = ready ? compare(&asked) : CLI_BAD_INPUT;
     inputs_release(&asked.inputs);
     return status;
@@ -167,14 +165,14 @@ const cli_command cli_compare_command = {
     .name = "compare",
     .summary = "Replay traces through every allocator, side by side",
     .arguments = "TRACE... [--html FILE] [--allocator NAME] [--rival FILE] [--capacity SIZE] "
-                 "[--gpu] [--json]",
+                 "[--lag N] [--passes N] [--gpu] [--json]",
     .help = "  TRACE             an RMM log or lifetimes, gzipped or not; - for standard input;\n"
             "                    or the name that was given to --record\n"
             "  --html FILE       also write one page with charts\n"
             "  --allocator NAME  only this one (see `gpupool replay --help`); may be repeated\n"
-            "  --rival FILE      also the allocator in this shared library; may be repeated\n"
-            "  --capacity SIZE   the memory free for each allocator (all of an 80 GB device)\n"
-            "  --gpu             use the first GPU instead of the simulated driver (--sim)\n"
+            "  --rival FILE      also the allocator in this shared library; may be "
+            "repeated\n" LAB_OPTIONS_HELP
             "  --json            print one JSON object instead of the tables\n"
-            "\nExits with 0, with 1 if an allocator crashed or failed, or with 2 on bad input.\n",
+            "\nExits with 0, with 1 if an allocator crashed, raced or failed, or with 2 on bad "
+            "input.\n",
     .main = compare_main};

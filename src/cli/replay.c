@@ -7,8 +7,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_PASSES = 1000 };
-
 static void print_text(const char *path, const lab_job *job, const lab_result *result) {
     const trace *replayed = job->trace;
     printf("trace          %s\n", path);
@@ -17,10 +15,20 @@ static void print_text(const char *path, const lab_job *job, const lab_result *r
     printf("driver         %s, %s free\n", result->simulated ? "simulated" : "gpu",
            gp_size(result->capacity).text);
     printf("events         %zu\n", replayed->count);
+    if (job->passes > 1)
+        printf("passes         %u\n", job->passes);
+    if (job->setup.lag)
+        printf("lag            %u events\n", job->setup.lag);
     printf("peak live      %s\n", gp_size(replayed->peak_live_bytes).text);
     printf("peak reserved  %s\n", gp_size(result->peak_reserved_bytes).text);
     if (!result->out_of_memory)
         printf("waste          %.1f%%\n", lab_waste_percent(job, result));
+    if (result->passes_begun > 1 && result->simulated) {
+        printf("cold pass      %.1f ms in the driver\n", (double)result->cold_driver_ns / 1e6);
+        printf("warm pass      %.1f ms in the driver, on average\n", lab_warm_driver_ms(result));
+    }
+    if (job->passes > 1)
+        printf("last pass      number %u, of which:\n", result->passes_begun);
     printf("driver calls   %" PRIu64 "\n", result->driver_calls);
     if (result->simulated) {
         printf("driver time    %.1f ms\n", (double)result->driver_ns / 1e6);
@@ -28,6 +36,8 @@ static void print_text(const char *path, const lab_job *job, const lab_result *r
     }
     printf("time per event %.0f ns%s\n", lab_ns_per_event(result),
            result->simulated ? " on this CPU, with the simulated driver's own" : "");
+    if (job->setup.lag)
+        printf("races          %" PRIu64 "\n", result->races);
     if (result->out_of_memory)
         printf("out of memory  at event %zu, which asks for %s\n", result->events_done + 1,
                gp_size(replayed->events[result->events_done].size).text);
@@ -46,7 +56,7 @@ static int replay_file(const char *path, lab_job job, bool json) {
     else
         print_text(path, &job, &result);
     trace_release(&replayed);
-    return result.out_of_memory ? CLI_FAILED : CLI_OK;
+    return result.out_of_memory || result.races ? CLI_FAILED : CLI_OK;
 }
 
 static int replay_named(const char *name, lab_job job, bool json) {
@@ -65,10 +75,7 @@ static int replay_named(const char *name, lab_job job, bool json) {
 
 static int replay_main(int argc, char **argv) {
     static const struct option options[] = {{"allocator", required_argument, NULL, 'a'},
-                                            {"capacity", required_argument, NULL, 'c'},
-                                            {"passes", required_argument, NULL, 'p'},
-                                            {"gpu", no_argument, NULL, 'g'},
-                                            {"sim", no_argument, NULL, 's'},
+                                            LAB_OPTIONS,
                                             {"json", no_argument, NULL, 'j'},
                                             {0}};
     lab_job job = {.passes = 1};
@@ -77,12 +84,8 @@ static int replay_main(int argc, char **argv) {
     for (int option; (option = cli_next_option(argc, argv, options)) != -1;) {
         if (option == 'a')
             allocator = optarg;
-        if (option == 'c' && !inputs_capacity(optarg, &job.setup.capacity))
+        if (!inputs_option(option, optarg, &job))
             return CLI_BAD_INPUT;
-        if (option == 'p' && !(job.passes = cli_count(optarg, MOST_PASSES)))
-            return cli_error("--passes takes a number from 1 to %d, not '%s'", MOST_PASSES, optarg);
-        if (option == 'g' || option == 's')
-            job.setup.gpu = option == 'g';
         json |= option == 'j';
     }
     if (argc - optind != 1)
@@ -94,17 +97,15 @@ static int replay_main(int argc, char **argv) {
 const cli_command cli_replay_command = {
     .name = "replay",
     .summary = "Replay one trace through one allocator",
-    .arguments = "TRACE [--allocator NAME] [--capacity SIZE] [--passes N] [--gpu] [--json]",
+    .arguments = "TRACE [--allocator NAME] [--capacity SIZE] [--lag N] [--passes N] [--gpu] "
+                 "[--json]",
     .help = "  TRACE             an RMM log or lifetimes, gzipped or not; - for standard input;\n"
             "                    or the name that was given to --record\n"
             "  --allocator NAME  gpupool's own: pages (the default), blocks\n"
             "                    real: cudamalloc, cudamallocasync (with --gpu), jemalloc\n"
             "                    models: pytorch, pytorch-expandable, rmm-pool, cupy, cub,\n"
             "                    arrayfire, mxnet\n"
-            "                    or the path of a shared library of your own\n"
-            "  --capacity SIZE   the memory free for the allocator (all of an 80 GB device)\n"
-            "  --passes N        replay N times, and give the times and calls of the last\n"
-            "  --gpu             use the first GPU instead of the simulated driver (--sim)\n"
+            "                    or the path of a shared library of your own\n" LAB_OPTIONS_HELP
             "  --json            print one JSON object\n"
-            "\nExits with 0, with 1 when out of memory, or with 2 on bad input.\n",
+            "\nExits with 0, with 1 when out of memory or after a race, or with 2 on bad input.\n",
     .main = replay_main};

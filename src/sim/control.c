@@ -5,6 +5,7 @@
 void gpupool_sim_reset(void) {
     LOCK();
     sim_reset_gates();
+    gpupool_sim_set_lag(0);
     gpupool_sim_complete();
     sim_destroy_objects(CONTEXT, NULL, sim_context_destroy);
     sim_destroy_objects(GRAPH_EXEC, NULL, sim_graph_exec_destroy);

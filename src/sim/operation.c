@@ -132,5 +132,6 @@ CUresult sim_submit(CUstream hStream, const sim_operation *operation) {
     TRY(sim_stream_begin(stream));
     perform_checked(operation, stream, &stream->track);
     sim_stream_commit(stream);
+    sim_keep_up();
     return CUDA_SUCCESS;
 }

@@ -36,6 +36,11 @@ static barrier barriers[PLAIN_GATES + 1];
 static bool gates_closed;
 static int blocked_threads, waking_threads; /* the latter are woken, and have yet to look round */
 static uint64_t wakes;
+/* With a lag: the operations that it has yet to complete are points[first] to points[count - 1]. */
+static struct {
+    sim_point *points;
+    size_t first, count, capacity, length;
+} trail;
 
 bool sim_point_is_done(sim_point point) {
     return point.number <= point.lane->done;
@@ -158,6 +163,18 @@ static void inherit_holds(const sim_clock *before, sim_point point) {
                 hold(gates, point);
 }
 
+static void join_trail(sim_point point) {
+    if (trail.count == trail.capacity) {
+        trail.count -= trail.first;
+        if (trail.first)
+            memmove(trail.points, trail.points + trail.first, trail.count * sizeof point);
+        if (trail.first <= trail.count) /* so that moving stays rare */
+            trail.points = sim_grow(trail.points, trail.capacity, &trail.capacity, sizeof point);
+        trail.first = 0;
+    }
+    trail.points[trail.count++] = point;
+}
+
 sim_point sim_track_advance(sim_track *track) {
     if (!track->lane)
         track->lane = idle_lane();
@@ -165,6 +182,8 @@ sim_point sim_track_advance(sim_track *track) {
     if (clock_is_held(&track->clock))
         inherit_holds(&track->clock, point);
     clock_add(&track->clock, point, 0);
+    if (trail.length)
+        join_trail(point);
     return point;
 }
 
@@ -311,6 +330,26 @@ void sim_finish(const sim_clock *work) {
         mark_done(work);
     sim_settle_contexts();
     run_due_actions();
+}
+
+/* The order of queueing respects every dependency, so what a point waits for is complete by now. */
+void sim_keep_up(void) {
+    while (trail.count - trail.first > trail.length) {
+        sim_point oldest = trail.points[trail.first++];
+        sim_clock due = {&oldest, 1, 1};
+        if (point_is_held(oldest))
+            continue;
+        if (TAILQ_EMPTY(&host_functions) && TAILQ_EMPTY(&actions))
+            mark_done(&due);
+        else
+            sim_finish(&due);
+    }
+}
+
+void gpupool_sim_set_lag(unsigned operations) {
+    LOCK();
+    free(trail.points);
+    trail = (__typeof__(trail)){.length = operations};
 }
 
 void gpupool_sim_complete(void) {

@@ -2,7 +2,7 @@
  *
  * Each operation is a point: the next number on its stream's lane. A clock is a set of points, each
  * standing for all that came before on its lane, and it holds everything that those wait for.
- * Work completes only when the host waits for it, so completed work precedes all later work and
+ * Work completes only inside a call of the host's, so completed work precedes all later work and
  * clocks simply forget it. Nothing is kept per operation. */
 #ifndef GP_SIM_WORK_H
 #define GP_SIM_WORK_H
@@ -49,6 +49,8 @@ void sim_track_free(sim_track *track);
 /* Opens every gate, and clears every flag. */
 void sim_reset_gates(void);
 
+/* Completes the work that the lag has made due. May drop the lock. */
+void sim_keep_up(void);
 /* Completes the work. May drop the lock, so anything that the caller looked up may be gone. */
 void sim_finish(const sim_clock *work);
 /* Sleeps until sim_unblock, counted by gpupool_sim_blocked_threads. */

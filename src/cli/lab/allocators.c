@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <gpupool/gpupool.h>
 #include <limits.h>
+#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -19,9 +20,21 @@ static bool succeeded(gpupool_status status) {
     return status == GPUPOOL_OK;
 }
 
+static bool user_sets_moves(void) {
+    const char *settings = getenv("GPUPOOL_CONF");
+    regex_t setting;
+    if (!settings || regcomp(&setting, "(^|[^,],)\\s*moves\\s*[:=]", REG_EXTENDED | REG_ICASE) != 0)
+        return false;
+    bool found = regexec(&setting, settings, 0, NULL, 0) == 0;
+    regfree(&setting);
+    return found;
+}
+
 /* A replay captures nothing, and its figures must not depend on the time. */
 static bool start_pool(const gpupool_rival_device *given) {
     device = given;
+    if (!user_sets_moves())
+        gpupool_set_option("moves", "100%");
     return succeeded(gpupool_configure("publish:off,decay:off,captures:announced")) &&
            succeeded(gpupool_device_pool(&pool, 0));
 }
@@ -117,6 +130,11 @@ bool allocator_needs_gpu(const gpupool_rival *allocator) {
 
 bool allocator_is_gpupool(const gpupool_rival *allocator) {
     return allocator == &pages || allocator == &blocks;
+}
+
+bool allocator_ignores_streams(const gpupool_rival *allocator) {
+    return allocator == &rival_jemalloc || allocator == &rival_arrayfire ||
+           allocator == &rival_mxnet;
 }
 
 void allocator_visit_pools(range_visitor visit) {

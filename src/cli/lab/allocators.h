@@ -12,6 +12,8 @@ const gpupool_rival *allocator_find(const char *name, lab_setup setup);
 
 bool allocator_needs_gpu(const gpupool_rival *allocator);
 bool allocator_is_gpupool(const gpupool_rival *allocator);
+/* Such an allocator is safe only if all work is on one stream, so that is how it is replayed. */
+bool allocator_ignores_streams(const gpupool_rival *allocator);
 
 /* Visits the memory that gpupool's own pools hold. */
 void allocator_visit_pools(range_visitor visit);

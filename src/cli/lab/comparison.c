@@ -82,6 +82,8 @@ static void collect(worker *self, int status) {
         entry->failed = true;
         cli_error("%s failed%s%s", entry->job.allocator->name, WIFSIGNALED(status) ? ": " : "",
                   WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "");
+    } else if (self->result.races) { /* the replay has said so */
+        entry->failed = true;
     } else if (!entry->measured) {
         entry->measured = true;
         entry->result = self->result;

@@ -30,7 +30,8 @@ static inline contest *contests_of(const comparison *all, size_t trace_index) {
 void comparison_run(comparison *all, bool one_at_a_time);
 
 /* The table's text, as the terminal and the page both show it. */
-enum { TABLE_COLUMNS = 7 };
+enum { TABLE_COLUMNS = 9 };
+int table_column_count(const lab_job *job); /* the last two need several passes */
 extern const char *const table_headings[TABLE_COLUMNS];
 typedef struct table_row {
     char cells[TABLE_COLUMNS][80];

@@ -91,6 +91,25 @@ static void synchronize(unsigned stream) {
     check(gp_cu.stream_synchronize(device.streams[stream]), "cuStreamSynchronize");
 }
 
+static void record(CUevent *event, unsigned stream) {
+    if (!*event)
+        check(gp_cu.event_create(event, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+    check(gp_cu.event_record(*event, device.streams[stream]), "cuEventRecord");
+}
+
+static bool has_finished(CUevent event) {
+    CUresult result = gp_cu.event_query(event);
+    if (result != CUDA_ERROR_NOT_READY)
+        check(result, "cuEventQuery");
+    return result == CUDA_SUCCESS;
+}
+
+static void follow(unsigned stream, unsigned other) {
+    static CUevent event;
+    record(&event, other);
+    check(gp_cu.stream_wait_event(device.streams[stream], event, 0), "cuStreamWaitEvent");
+}
+
 static uint64_t reserve(uint64_t size) {
     CUdeviceptr address;
     CUresult result = gp_cu.address_reserve(&address, size, GP_CHUNK, 0, 0);
@@ -129,6 +148,9 @@ static bool map(uint64_t address, uint64_t size, uint64_t page_size) {
 }
 
 bool device_load_driver(lab_setup setup) {
+    if (setup.gpu && setup.lag)
+        return !cli_error("--lag needs the simulated driver, since a GPU's kernels cannot be made "
+                          "to last a number of events; leave out --gpu");
     if (!setup.gpu && !cli_load_sim())
         return false;
     if (!setup.gpu)
@@ -139,22 +161,30 @@ bool device_load_driver(lab_setup setup) {
     return !problem;
 }
 
+void *device_sim_control(const char *name) {
+    return dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
+}
+
+static void configure(const char *settings) {
+    const char *problem = SIM_CONTROL(gpupool_sim_configure)(settings);
+    if (problem)
+        exit(cli_error("cannot simulate that device: %s", problem));
+}
+
 static void open_driver(lab_setup setup) {
     if (!device_load_driver(setup))
         exit(CLI_BAD_INPUT);
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    sim_counters = dlsym(library, "gpupool_sim_get_counters");
-    sim_reset_peak = dlsym(library, "gpupool_sim_reset_peak");
+    sim_counters = SIM_CONTROL(gpupool_sim_get_counters);
+    sim_reset_peak = SIM_CONTROL(gpupool_sim_reset_peak);
     if (!setup.gpu && !sim_counters)
         exit(cli_error("another CUDA driver is loaded already, so the simulated one cannot be"));
     if (!setup.gpu && setup.capacity) {
-        __typeof__(gpupool_sim_configure) *configure = dlsym(library, "gpupool_sim_configure");
         char settings[32];
         snprintf(settings, sizeof settings, "free:%" PRIu64, setup.capacity);
-        const char *problem = configure(settings);
-        if (problem)
-            exit(cli_error("cannot simulate that capacity: %s", problem));
+        configure(settings);
     }
+    if (setup.lag) /* the replay reports them, once */
+        configure("races:quiet");
 }
 
 /* A real device is made smaller by taking the rest of its memory. */
@@ -171,8 +201,9 @@ static void leave_free(uint64_t capacity) {
 const gpupool_rival_device *device_open(lab_setup setup, unsigned stream_count) {
     CUcontext context;
     CUstream *streams = cli_checked(calloc(stream_count, sizeof *streams));
-    device = (gpupool_rival_device){0,          stream_count, streams, allocate, release,
-                                    free_bytes, synchronize,  reserve, map,      unmap};
+    device = (gpupool_rival_device){0,          stream_count, streams,     allocate, release,
+                                    free_bytes, synchronize,  reserve,     map,      unmap,
+                                    follow,     record,       has_finished};
     on_gpu = setup.gpu;
     open_driver(setup);
     check(gp_cu.init(0), "cuInit");

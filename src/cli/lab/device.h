@@ -9,6 +9,7 @@
 typedef struct lab_setup {
     bool gpu;          /* the installed driver, not the simulated one */
     uint64_t capacity; /* 0 for all of the device */
+    unsigned lag;      /* the events that a kernel lasts for; 0 for no kernels */
 } lab_setup;
 
 /* Does not start the driver, so the process can still fork. False after printing why not. */
@@ -19,6 +20,10 @@ const gpupool_rival_device *device_open(lab_setup setup, unsigned stream_count);
 
 /* Also true under --gpu if the installed driver is the simulated one. */
 bool device_is_simulated(void);
+
+/* A function of gpupool/sim.h, or NULL with a real driver. */
+void *device_sim_control(const char *name);
+#define SIM_CONTROL(name) ((__typeof__(&(name)))device_sim_control(#name))
 
 /* Of a real driver only memory_calls is known. */
 gpupool_sim_counters device_counters(void);

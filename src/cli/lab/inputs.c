@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { MOST_LAG = 10000000 };
+
 static void add_path(path_list *list, const char *path) {
     list->paths = cli_checked(reallocarray(list->paths, list->count + 1, sizeof *list->paths));
     list->paths[list->count++] = cli_checked(strdup(path));
@@ -82,12 +84,24 @@ bool inputs_read(const char *path, trace *result) {
     return true;
 }
 
-bool inputs_capacity(const char *text, uint64_t *bytes) {
+static bool parse_capacity(const char *text, uint64_t *bytes) {
     size_t size;
     if (gpupool_parse_size(text, &size) != GPUPOOL_OK || !size || size > UINT64_C(1) << 40) {
         cli_error("--capacity takes a size from 1 byte to 1 TiB, such as 24GiB, not '%s'", text);
         return false;
     }
     *bytes = size;
+    return true;
+}
+
+bool inputs_option(int option, const char *value, lab_job *job) {
+    if (option == 'c' && !parse_capacity(value, &job->setup.capacity))
+        return false;
+    if (option == 'p' && !(job->passes = cli_count(value, MOST_PASSES)))
+        return !cli_error("--passes takes a number from 1 to %d, not '%s'", MOST_PASSES, value);
+    if (option == 'l' && !(job->setup.lag = cli_count(value, MOST_LAG)) && strcmp(value, "0") != 0)
+        return !cli_error("--lag takes a number of events from 0 to %d, not '%s'", MOST_LAG, value);
+    if (option == 'g' || option == 's')
+        job->setup.gpu = option == 'g';
     return true;
 }

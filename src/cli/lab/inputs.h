@@ -2,7 +2,7 @@
 #ifndef GP_CLI_LAB_INPUTS_H
 #define GP_CLI_LAB_INPUTS_H
 
-#include "trace/trace.h"
+#include "cli/lab/measure.h"
 
 typedef struct path_list {
     char **paths;
@@ -19,6 +19,22 @@ bool inputs_has_recordings(const char *name);
 /* "-" is standard input. Notes on standard error whatever is left out of the trace. */
 bool inputs_read(const char *path, trace *result);
 
-bool inputs_capacity(const char *text, uint64_t *bytes);
+/* The options that both commands take. */
+/* clang-format off */
+#define LAB_OPTIONS \
+    {"capacity", required_argument, NULL, 'c'}, \
+    {"lag", required_argument, NULL, 'l'}, \
+    {"passes", required_argument, NULL, 'p'}, \
+    {"gpu", no_argument, NULL, 'g'}, \
+    {"sim", no_argument, NULL, 's'}
+/* clang-format on */
+#define LAB_OPTIONS_HELP                                                                 \
+    "  --capacity SIZE   the memory free for an allocator (all of an 80 GB device)\n"    \
+    "  --lag N           queue a kernel at every event, which finishes N events later\n" \
+    "  --passes N        replay N times through the same allocator\n"                    \
+    "  --gpu             use the first GPU instead of the simulated driver (--sim)\n"
+
+/* Applies one of those, and ignores any other. */
+bool inputs_option(int option, const char *value, lab_job *job);
 
 #endif

@@ -2,6 +2,9 @@
 
 #include "cli/cli.h"
 #include "cli/json.h"
+#include "cli/lab/allocators.h"
+#include "cli/lab/lag.h"
+#include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -13,6 +16,7 @@ typedef struct replay {
     lab_result *result;
     gpupool_rival_buffer *buffers; /* by slot; size 0 when not live */
     uint16_t *streams;             /* by slot */
+    uint16_t stream_mask;          /* 0 puts every event on the first stream */
     bool sample_often;
 } replay;
 
@@ -22,21 +26,31 @@ static uint64_t now_ns(void) {
     return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
 }
 
+static inline void free_slot(const replay *run, size_t slot, unsigned stream) {
+    gpupool_rival_buffer *buffer = &run->buffers[slot];
+    if (run->job->setup.lag)
+        lag_before_free(buffer, run->streams[slot], stream);
+    run->job->allocator->free(buffer, stream);
+    buffer->size = 0;
+}
+
 /* The timed loop. Returns `end`, or the event that ran out of memory. */
 static size_t play(const replay *run, size_t next, size_t end) {
     const gpupool_rival allocator = *run->job->allocator;
     for (const trace_event *events = run->job->trace->events; next < end; next++) {
         const trace_event *event = &events[next];
         gpupool_rival_buffer *buffer = &run->buffers[event->slot];
+        uint16_t stream = event->stream & run->stream_mask;
         if (event->is_free) {
-            allocator.free(buffer, event->stream);
-            buffer->size = 0;
-        } else {
-            buffer->size = event->size;
-            run->streams[event->slot] = event->stream;
-            if (!allocator.alloc(buffer, event->stream))
-                break;
+            free_slot(run, event->slot, stream);
+            continue;
         }
+        buffer->size = event->size;
+        run->streams[event->slot] = stream;
+        if (!allocator.alloc(buffer, stream))
+            break;
+        if (run->job->setup.lag)
+            lag_after_alloc(buffer, stream);
     }
     return next;
 }
@@ -59,12 +73,13 @@ static size_t next_pause(const replay *run, size_t next, size_t end) {
 static void play_timed(const replay *run, size_t end) {
     lab_result *result = run->result;
     gpupool_sim_counters before = device_counters();
+    before.nanoseconds -= lag_driver_ns();
     uint64_t started = now_ns();
     result->events_done = play(run, result->events_done, end);
     result->host_ns += now_ns() - started;
     gpupool_sim_counters after = device_counters();
     result->driver_calls += after.memory_calls - before.memory_calls;
-    result->driver_ns += after.nanoseconds - before.nanoseconds;
+    result->driver_ns += after.nanoseconds - lag_driver_ns() - before.nanoseconds;
     result->device_waits += after.device_waits - before.device_waits;
     result->out_of_memory = result->events_done < end;
 }
@@ -80,43 +95,58 @@ static void play_step(const replay *run, int step) {
             result->reserved[step] = reserved;
         if (reserved > result->peak_reserved_bytes)
             result->peak_reserved_bytes = reserved;
-        if (run->job->draw_map && !result->map.bytes && !result->out_of_memory &&
-            result->events_done == replayed->peak_event + 1)
+        if (run->job->draw_map && result->passes_begun == run->job->passes && !result->map.bytes &&
+            !result->out_of_memory && result->events_done == replayed->peak_event + 1)
             address_map_draw(&result->map, run->buffers, replayed->slots);
     } while (result->events_done < end && !result->out_of_memory);
 }
 
 static void play_pass(const replay *run) {
     lab_result *result = run->result;
-    for (size_t slot = 0; slot < run->job->trace->slots; slot++) {
+    for (size_t slot = 0; slot < run->job->trace->slots; slot++)
         if (run->buffers[slot].size)
-            run->job->allocator->free(&run->buffers[slot], run->streams[slot]);
-        run->buffers[slot].size = 0;
-    }
+            free_slot(run, slot, run->streams[slot]);
+    unsigned pass = result->passes_begun++;
     result->driver_calls = result->driver_ns = result->device_waits = result->host_ns = 0;
     result->events_done = 0;
     for (int step = 0; step < TIMELINE_STEPS && !result->out_of_memory; step++)
         play_step(run, step);
+    *(pass ? &result->warm_driver_ns : &result->cold_driver_ns) += result->driver_ns;
+    result->peak_after[pass] = result->peak_reserved_bytes;
 }
 
 void lab_measure(const lab_job *job, lab_result *result) {
     /* Static, so that the allocator's records stay reachable to the end of the process. */
     static replay run;
-    run = (replay){job, result, cli_checked(calloc(job->trace->slots, sizeof *run.buffers)),
-                   cli_checked(calloc(job->trace->slots, sizeof *run.streams)), false};
+    run = (replay){job,
+                   result,
+                   cli_checked(calloc(job->trace->slots, sizeof *run.buffers)),
+                   cli_checked(calloc(job->trace->slots, sizeof *run.streams)),
+                   allocator_ignores_streams(job->allocator) ? 0 : UINT16_MAX,
+                   false};
     const gpupool_rival_device *device = device_open(job->setup, job->trace->streams);
     if (!job->allocator->start(device))
         exit(cli_error("%s cannot start on this device", job->allocator->name));
+    if (job->setup.lag)
+        lag_start(device, job->setup.lag);
     *result = (lab_result){.simulated = device_is_simulated(), .capacity = device->capacity};
     for (unsigned pass = 0; pass < job->passes && !result->out_of_memory; pass++) {
         /* Sampling would disturb the caches of the warm pass that is reported. */
         run.sample_often = job->setup.gpu && (pass == 0 || pass + 1 < job->passes);
         play_pass(&run);
     }
+    result->races = job->setup.lag ? device_counters().races : 0;
+    if (result->races)
+        cli_error("%s made %" PRIu64 " races, of which the last: %s", job->allocator->name,
+                  result->races, lag_last_race());
 }
 
 double lab_waste_percent(const lab_job *job, const lab_result *result) {
     return ((double)result->peak_reserved_bytes / (double)job->trace->peak_live_bytes - 1) * 100;
+}
+
+double lab_warm_driver_ms(const lab_result *result) {
+    return (double)result->warm_driver_ns / 1e6 / (result->passes_begun - 1);
 }
 
 double lab_ns_per_event(const lab_result *result) {
@@ -130,10 +160,21 @@ void lab_hint_at_capacity(const char *path, const lab_job *job, const lab_result
                   gp_size(result->capacity).text);
 }
 
+/* The passes that raised the peak. */
+static json_t *growth_json(const lab_result *result) {
+    json_t *steps = json_array();
+    for (unsigned pass = 0; pass < result->passes_begun; pass++)
+        if (pass == 0 || result->peak_after[pass] > result->peak_after[pass - 1])
+            json_array_append_new(steps,
+                                  json_pack("{si sI}", "pass", pass + 1, "peak_reserved_bytes",
+                                            (json_int_t)result->peak_after[pass]));
+    return steps;
+}
+
 json_t *lab_result_json(const lab_job *job, const lab_result *result) {
     const trace *replayed = job->trace;
     /* clang-format off */
-    return json_pack("{so sb ss sI sI sI so sI so so sf sb sI sI}",
+    return json_pack("{so sb ss sI sI sI so sI so so sf sb sI sI si si si so so so so}",
         "allocator", cli_json_text(job->allocator->name),
         "model", job->allocator->is_model,
         "driver", result->simulated ? "simulated" : "gpu",
@@ -147,6 +188,13 @@ json_t *lab_result_json(const lab_job *job, const lab_result *result) {
         "ns_per_event", lab_ns_per_event(result),
         "out_of_memory", result->out_of_memory,
         "events_done", (json_int_t)result->events_done,
-        "capacity_bytes", (json_int_t)result->capacity);
+        "capacity_bytes", (json_int_t)result->capacity,
+        "lag", job->setup.lag,
+        "passes", job->passes,
+        "last_pass", result->passes_begun,
+        "cold_driver_ms", result->simulated ? json_real((double)result->cold_driver_ns / 1e6) : json_null(),
+        "warm_driver_ms", result->simulated && result->passes_begun > 1 ? json_real(lab_warm_driver_ms(result)) : json_null(),
+        "races", job->setup.lag ? json_integer((json_int_t)result->races) : json_null(),
+        "growth", growth_json(result));
     /* clang-format on */
 }

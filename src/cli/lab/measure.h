@@ -7,7 +7,7 @@
 #include "trace/trace.h"
 #include <jansson.h>
 
-enum { TIMELINE_STEPS = 300 };
+enum { TIMELINE_STEPS = 300, MOST_PASSES = 10000 };
 
 typedef struct lab_job {
     const trace *trace;
@@ -20,12 +20,16 @@ typedef struct lab_job {
 /* Holds no pointer, so that it can pass between processes. */
 typedef struct lab_result {
     bool simulated, out_of_memory;
+    unsigned passes_begun;
     size_t events_done; /* in the last pass */
     uint64_t capacity, peak_reserved_bytes;
     uint64_t driver_calls, driver_ns, device_waits, host_ns; /* of the last pass */
+    uint64_t cold_driver_ns, warm_driver_ns; /* of the first pass, and of all the others */
+    uint64_t races;
+    uint64_t peak_after[MOST_PASSES]; /* peak_reserved_bytes at the end of each pass */
     /* The most in each equal share of the events; 0 past a failure. */
     uint64_t reserved[TIMELINE_STEPS];
-    address_map map; /* at the trace's peak, if asked for and reached */
+    address_map map; /* at the trace's peak in the last pass, if asked for and reached */
 } lab_result;
 
 /* Once in a process, which it ends on any error but out-of-memory. */
@@ -35,6 +39,8 @@ void lab_measure(const lab_job *job, lab_result *result);
 size_t lab_step_end(const trace *replayed, int step);
 
 double lab_waste_percent(const lab_job *job, const lab_result *result);
+/* The mean of the passes after the first, of which there must be one. */
+double lab_warm_driver_ms(const lab_result *result);
 double lab_ns_per_event(const lab_result *result);
 
 /* Says so on standard error if no allocator could fit the trace into the default device. */

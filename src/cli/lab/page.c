@@ -138,7 +138,7 @@ static void put_row(FILE *out, const contest *entry, const scales *scale) {
                 "<span class=\"idle%s\" style=\"width:%.1f%%\"></span>",
                 floor(live * 10) / 10, reserved > 100 ? " cut" : "",
                 floor(fmax(fmin(reserved, 100) - live, 0) * 10) / 10);
-    for (int column = 1; column < TABLE_COLUMNS; column++)
+    for (int column = 1; column < table_column_count(&entry->job); column++)
         fprintf(out, "<td%s>%s", finished || column > 1 ? "" : " class=bad", row.cells[column]);
     fputs("</tr>\n", out);
 }
@@ -151,7 +151,7 @@ static void put_trace(FILE *out, const comparison *all, size_t index) {
     put_text(out, all->paths[index]);
     fprintf(out, "</h2><p>%zu events, peak live %s</p>\n<div class=scroll><table><thead><tr>",
             all->traces[index].count, table_size(all->traces[index].peak_live_bytes).text);
-    for (int column = 0; column < TABLE_COLUMNS; column++)
+    for (int column = 0; column < table_column_count(&entries->job); column++)
         fprintf(out, "<th scope=col%s>%s", column == 1 ? " colspan=2" : "", table_headings[column]);
     fputs("<tbody>\n", out);
     for (size_t a = 0; a < all->allocator_count; a++)

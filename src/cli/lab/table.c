@@ -7,8 +7,12 @@
 #include <string.h>
 
 const char *const table_headings[TABLE_COLUMNS] = {
-    "allocator",    "peak reserved", "waste",       "smallest device",
-    "driver calls", "driver time",   "device waits"};
+    "allocator",   "peak reserved", "waste",     "smallest device", "driver calls",
+    "driver time", "device waits",  "cold pass", "warm pass"};
+
+int table_column_count(const lab_job *job) {
+    return job->passes > 1 ? TABLE_COLUMNS : TABLE_COLUMNS - 2;
+}
 
 #define SET_CELL(column, ...) snprintf(row.cells[column], sizeof row.cells[column], __VA_ARGS__)
 
@@ -22,7 +26,7 @@ gp_size_text table_size(uint64_t bytes) {
 
 table_row table_row_of(const contest *entry) {
     const lab_result *result = &entry->result;
-    table_row row = {{"", "-", "-", "-", "-", "-", "-"}};
+    table_row row = {{"", "-", "-", "-", "-", "-", "-", "-", "-"}};
     SET_CELL(0, "%.64s%s", entry->job.allocator->name,
              entry->job.allocator->is_model ? " (model)" : "");
     if (entry->failed || result->out_of_memory) {
@@ -36,6 +40,9 @@ table_row table_row_of(const contest *entry) {
     if (result->simulated) {
         SET_CELL(5, "%.1f ms", (double)result->driver_ns / 1e6);
         SET_CELL(6, "%" PRIu64, result->device_waits);
+        SET_CELL(7, "%.1f ms", (double)result->cold_driver_ns / 1e6);
+        if (result->passes_begun > 1)
+            SET_CELL(8, "%.1f ms", lab_warm_driver_ms(result));
     }
     return row;
 }
@@ -52,10 +59,10 @@ const char *comparison_driver_note(const comparison *all) {
                              : "Figures are from a GPU, which tells no driver time or waits.";
 }
 
-static void print_row(const char *const cells[TABLE_COLUMNS], int name_width) {
-    static const int widths[TABLE_COLUMNS] = {0, 13, 8, 15, 12, 11, 12};
+static void print_row(const char *const cells[TABLE_COLUMNS], int columns, int name_width) {
+    static const int widths[TABLE_COLUMNS] = {0, 13, 8, 15, 12, 11, 12, 10, 10};
     printf("  %-*s", name_width, cells[0]);
-    for (int column = 1; column < TABLE_COLUMNS; column++)
+    for (int column = 1; column < columns; column++)
         printf("  %*s", widths[column], cells[column]);
     putchar('\n');
 }
@@ -70,16 +77,24 @@ void comparison_print_text(const comparison *all) {
     for (size_t t = 0; t < all->trace_count; t++) {
         printf("%s: %zu events, peak live %s\n", all->paths[t], all->traces[t].count,
                table_size(all->traces[t].peak_live_bytes).text);
-        print_row(table_headings, name_width);
+        print_row(table_headings, table_column_count(&all->contests->job), name_width);
         for (size_t a = 0; a < all->allocator_count; a++) {
             table_row row = table_row_of(&contests_of(all, t)[a]);
             const char *cells[TABLE_COLUMNS];
             for (int column = 0; column < TABLE_COLUMNS; column++)
                 cells[column] = row.cells[column];
-            print_row(cells, name_width);
+            print_row(cells, table_column_count(&all->contests->job), name_width);
         }
         putchar('\n');
     }
+    const lab_job *job = &all->contests->job;
+    if (job->passes > 1)
+        printf(
+            "Of %u passes, the driver's calls, time and waits are the last one's. A cold pass is "
+            "the\nfirst one's driver time, and a warm pass the mean of the others'.\n",
+            job->passes);
+    if (job->setup.lag)
+        printf("Kernels finish %u events after they are queued.\n", job->setup.lag);
     puts(comparison_driver_note(all));
 }
 
