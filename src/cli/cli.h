@@ -2,7 +2,7 @@
 #ifndef GP_CLI_CLI_H
 #define GP_CLI_CLI_H
 
-#include "diag/display.h"
+#include "text/display.h"
 #include <getopt.h>
 #include <stdbool.h>
 #include <stdint.h>

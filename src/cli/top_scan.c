@@ -1,6 +1,6 @@
 #include "cli/top.h"
 
-#include "diag/display.h"
+#include "text/display.h"
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>

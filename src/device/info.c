@@ -1,12 +1,12 @@
 /* The description of the library and its devices. */
 #include "api/entries.h"
 #include "device/listing.h"
-#include "diag/display.h"
-#include "diag/text.h"
 #include "driver/driver.h"
 #include "pool/ops/start.h"
 #include "pool/process/error.h"
 #include "pool/process/runtime.h"
+#include "text/display.h"
+#include "text/text.h"
 
 #include <inttypes.h>
 

@@ -1,11 +1,11 @@
 /* Deciding which devices are really free. */
 #include "api/entries.h"
 #include "device/listing.h"
-#include "diag/display.h"
 #include "driver/nvml.h"
 #include "pool/process/error.h"
 #include "pool/process/option_values.h"
 #include "pool/process/options.h"
+#include "text/display.h"
 
 #include <stdlib.h>
 #include <string.h>

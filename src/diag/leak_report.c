@@ -1,12 +1,12 @@
 /* The leak report, for people and as JSON. */
 #include "api/entries.h"
-#include "diag/display.h"
 #include "diag/leaks.h"
 #include "diag/symbols.h"
-#include "diag/text.h"
 #include "pool/ops/start.h"
 #include "pool/process/error.h"
 #include "pool/process/options.h"
+#include "text/display.h"
+#include "text/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

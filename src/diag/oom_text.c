@@ -1,9 +1,9 @@
 /* The out-of-memory report, for people and as JSON. */
 #include "api/entries.h"
-#include "diag/display.h"
 #include "diag/ranges.h"
-#include "diag/text.h"
 #include "pool/process/error.h"
+#include "text/display.h"
+#include "text/text.h"
 
 #include <inttypes.h>
 

@@ -1,8 +1,8 @@
 /* Every region and buffer, as JSON. */
 #include "api/entries.h"
 #include "diag/ranges.h"
-#include "diag/text.h"
 #include "pool/process/error.h"
+#include "text/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

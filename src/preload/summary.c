@@ -9,10 +9,10 @@
 #include "preload/summary.h"
 
 #include "api/hooks.h"
-#include "diag/display.h"
 #include "diag/files.h"
 #include "preload/process.h"
 #include "preload/table.h"
+#include "text/display.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <gpupool/gpupool.h>

@@ -1,7 +1,7 @@
 /* What gpupool costs, beside the driver's own allocators. */
 #include "cli/check/buffers.h"
 #include "cli/check/timing.h"
-#include "diag/display.h"
+#include "text/display.h"
 
 static const size_t SIZES[] = {4 * KIB, 2 * MIB, 256 * MIB};
 static size_t size;

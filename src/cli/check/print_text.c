@@ -1,5 +1,5 @@
 #include "cli/check/verdict.h"
-#include "diag/display.h"
+#include "text/display.h"
 
 #include <gpupool/gpupool.h>
 

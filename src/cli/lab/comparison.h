@@ -3,7 +3,7 @@
 #define GP_CLI_LAB_COMPARISON_H
 
 #include "cli/lab/measure.h"
-#include "diag/display.h"
+#include "text/display.h"
 #include <stdio.h>
 
 /* One trace through one allocator. */

@@ -1,7 +1,7 @@
-#include "diag/text.h"
+#include "text/text.h"
 
-#include "diag/display.h"
 #include "pool/process/error.h"
+#include "text/display.h"
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stdio_ext.h>

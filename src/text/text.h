@@ -1,6 +1,6 @@
 /* Building the text and JSON that the library returns. */
-#ifndef GP_DIAG_TEXT_H
-#define GP_DIAG_TEXT_H
+#ifndef GP_TEXT_TEXT_H
+#define GP_TEXT_TEXT_H
 
 #include <gpupool/device.h>
 #include <stdio.h>

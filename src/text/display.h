@@ -1,7 +1,7 @@
 /* Showing sizes, counts and other people's bytes, in the library and in the gpupool command alike.
  */
-#ifndef GP_DIAG_DISPLAY_H
-#define GP_DIAG_DISPLAY_H
+#ifndef GP_TEXT_DISPLAY_H
+#define GP_TEXT_DISPLAY_H
 
 #include <stdint.h>
 #include <stdio.h>
