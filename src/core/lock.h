@@ -8,7 +8,8 @@
 /* A thread takes only a lock that comes later here than all that it holds. The one exception is
  * that the holder of a heap's lock may hold any number of that heap's caches. */
 typedef enum gp_rank {
-    GP_RANK_DECAY, /* the only one that is held across a wait for the device */
+    GP_RANK_OPEN_CAPTURES, /* the preload's: the next hook in line may call the pool under it */
+    GP_RANK_DECAY,         /* the last that may be held across a wait for the device */
     GP_RANK_OPTIONS,
     GP_RANK_CONTEXT_LIST,
     GP_RANK_PEERS,
@@ -22,7 +23,6 @@ typedef enum gp_rank {
     GP_RANK_ATTACHMENTS,
     GP_RANK_CONTEXT,
     GP_RANK_PRIMARY_CONTEXTS,
-    GP_RANK_OPEN_CAPTURES, /* the preload's */
     GP_RANK_RECORDING,
     GP_RANK_RECORDING_NAME,
     GP_RANK_LEAKS,

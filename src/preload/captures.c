@@ -19,7 +19,7 @@ typedef struct capture {
     uint64_t number;
 } capture;
 
-/* Held across the driver's call, so that the list and the driver agree; never into the pool. */
+/* Held across the driver's call, so that the list and the driver agree. */
 static gp_mutex lock = GP_MUTEX(GP_RANK_OPEN_CAPTURES);
 static capture *_Atomic open_captures;
 static _Atomic uint64_t last_number;
