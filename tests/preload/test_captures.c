@@ -48,6 +48,9 @@ Test(captures, the_cache_is_given_up_for_an_allocation_inside_one) {
 }
 
 Test(captures, survive_when_a_library_begins_them_past_the_hooks) {
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("AddressSanitizer refuses RTLD_DEEPBIND");
+#endif
     simulate("");
     cache_block(4 * KiB);
     cr_assert_not_null(dlopen("libm.so.6", RTLD_NOW | RTLD_DEEPBIND));
