@@ -42,7 +42,7 @@ def copy_sources(target: Path) -> None:
 
 
 def copy_programs(build: Path, target: Path, plan: str) -> None:
-    for part in "bin", "lib", "tests/bin", "bench/bin":
+    for part in "bin", "lib", "tests/bin", "tests/lib", "bench/bin":
         ignore = shutil.ignore_patterns("*.a")
         shutil.copytree(build / part, target / part, symlinks=True, ignore=ignore)
     for program in (target / "tests/bin").iterdir():
@@ -62,9 +62,12 @@ def make_movable(target: Path) -> None:
             continue  # They stay as users get them: they need only the C library.
         if "sim" in binary.relative_to(target).parts or not needed_libraries(binary):
             continue
-        folders = {os.path.relpath(target / "lib", binary.parent), "."}
+        # The copies with assertions have the libraries' own names, so the order matters.
+        is_checked = "/tests/lib" in output("patchelf", "--print-rpath", binary)
+        parts = ["tests/lib", "lib"] if is_checked else ["lib"]
+        folders = [".", *(os.path.relpath(target / part, binary.parent) for part in parts)]
         output("strip", "--strip-debug", binary)
-        output("patchelf", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in sorted(folders)), binary)
+        output("patchelf", "--set-rpath", ":".join(f"$ORIGIN/{f}" for f in folders), binary)
         output("patchelf", "--remove-needed", STAND_IN, binary)
 
 
