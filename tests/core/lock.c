@@ -1,7 +1,10 @@
 #include "core/lock.h"
 
+#include "pool/order/visit.h"
 #include <criterion/criterion.h>
+#include <criterion/redirect.h>
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 
 enum { THREADS = 4, ROUNDS = 20000 };
@@ -36,4 +39,38 @@ Test(spinlock, admits_one_thread_at_a_time_even_after_a_long_wait) {
     for (int i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
     cr_assert_eq(total, THREADS * ROUNDS);
+}
+
+static gp_mutex decay = GP_MUTEX(GP_RANK_DECAY), heap = GP_MUTEX(GP_RANK_HEAP);
+static gp_spinlock other_cache = {.rank = GP_RANK_CACHE};
+
+TestSuite(lock_order, .init = cr_redirect_stderr);
+
+Test(lock_order, allows_rising_ranks_and_many_caches_under_a_heap) {
+    GP_SCOPED_LOCK(&decay);
+    GP_SCOPED_LOCK(&heap);
+    GP_SCOPED_SPIN(&lock);
+    GP_SCOPED_SPIN(&other_cache);
+    cr_assert_eq(gp_locks_held()[GP_RANK_CACHE], 2);
+}
+
+Test(lock_order, a_heap_under_a_cache_aborts, .signal = SIGABRT) {
+    gp_spin_lock(&lock);
+    gp_lock(&heap);
+}
+
+Test(lock_order, two_caches_without_their_heap_abort, .signal = SIGABRT) {
+    gp_spin_lock(&lock);
+    gp_spin_lock(&other_cache);
+}
+
+Test(lock_order, a_wait_under_a_lock_aborts, .signal = SIGABRT) {
+    gp_lock(&heap);
+    gp_context_visit(&gp_every_context, gp_every_context.id);
+}
+
+Test(lock_order, a_wait_is_allowed_after_a_lock_and_under_decays) {
+    gp_unlock(gp_lock(&heap));
+    GP_SCOPED_LOCK(&decay);
+    cr_assert(gp_context_visit(&gp_every_context, gp_every_context.id));
 }

@@ -2,6 +2,8 @@
 
 #include "core/random.h"
 #include <criterion/criterion.h>
+#include <criterion/redirect.h>
+#include <signal.h>
 
 static size_t length(const gp_range *list) {
     size_t count = 0;
@@ -48,4 +50,22 @@ Test(range, no_record_is_in_two_lists) {
             for (gp_range *record = lists[i]; record; record = record->next)
                 cr_assert(record->lane == i && (uintptr_t)record % 64 == 0);
     }
+}
+
+Test(range, may_pass_through_a_slow_free) {
+    gp_range range = {.state = GP_IDLE};
+    gp_range_become(&range, GP_IN_USE);
+    gp_range_become(&range, GP_IN_TRANSIT);
+    gp_range_become(&range, GP_PENDING);
+    range.flags = GP_HAS_HOLDS;
+    gp_range_reset_to(&range, GP_IDLE);
+    cr_assert_eq(range.status, GP_IDLE);
+}
+
+Test(range, handing_out_a_pending_one_aborts, .init = cr_redirect_stderr, .signal = SIGABRT) {
+    gp_range_become(&(gp_range){.state = GP_PENDING}, GP_IN_USE);
+}
+
+Test(range, freeing_one_twice_aborts, .init = cr_redirect_stderr, .signal = SIGABRT) {
+    gp_range_reset_to(&(gp_range){.state = GP_PARKED}, GP_PARKED);
 }
