@@ -1,6 +1,7 @@
 #include "pool/heap/cache.h"
 
 #include "pool/order/graph_pool.h"
+#include "pool/order/stream.h"
 
 static void unshelve_one(gp_cache *cache, gp_range **shelf) {
     gp_range *block = *shelf;

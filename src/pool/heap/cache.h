@@ -14,8 +14,6 @@
 /* Heaps that split keep small buffers apart, so that they do not pin large pages. */
 enum { GP_LANE_LARGE, GP_LANE_SMALL, GP_LANES };
 
-#define GP_NO_KEY UINT64_MAX
-
 typedef struct gp_cache {
     gp_spinlock lock;
     bool splits;        /* false if it holds whole blocks, which stay in its table while idle */

@@ -1,6 +1,7 @@
 #include "pool/heap/heap.h"
 
 #include "pool/heap/routes.h"
+#include "pool/order/stream.h"
 #include <stdlib.h>
 #include <string.h>
 

@@ -123,7 +123,7 @@ gpupool_status gp_free_and_wait(gp_buffer *buffer, bool as_cu_mem_free) {
     GP_TRY(gp_free_finish(buffer, GPUPOOL_OK));
     if (buffer->flags & GP_UNCACHED)
         gp_release_bytes(cache->heap, 0, GP_MAY_WAIT);
-    if (wants_trim(cache))
+    if (cache->heap->backing->trim && wants_trim(cache))
         cache->heap->backing->trim(cache->heap, GP_MAY_WAIT);
     return GPUPOOL_OK;
 }

@@ -1,7 +1,5 @@
 #include "pool/order/stream.h"
 
-#include "pool/heap/cache.h"
-
 /* Keeps these keys apart from handles, and leaves room for a pool's salt. */
 #define KEY_BY_ID ((uint64_t)1 << 63)
 

@@ -4,6 +4,8 @@
 
 #include "pool/order/context.h"
 
+#define GP_NO_KEY UINT64_MAX
+
 typedef enum gp_capture_state {
     GP_NOT_CAPTURING,
     GP_CAPTURING,
