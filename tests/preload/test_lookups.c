@@ -51,7 +51,8 @@ static void compare(const char *name, int version, cuuint64_t flags) {
 
 Test(lookups, all_that_cudart_asks_for) {
     NEEDS_SIM(); /* a real driver need not answer with its exported functions */
-    cr_assert_eq(chdir(getenv("SOURCE") ? getenv("SOURCE") : SOURCE_DIR), 0);
+    const char *source = getenv("SOURCE");
+    cr_assert_eq(chdir(source ? source : SOURCE_DIR), 0);
     FILE *list = fopen("tests/preload/cudart-13-lookups.txt", "r");
     char line[128];
     int count = 0;
