@@ -10,6 +10,6 @@ scripts/build-wheel.sh
 "$venv/bin/pip" install -q --force-reinstall build/python/dist/gpupool-*.whl
 
 "$venv/bin/ruff" check --output-format concise .
-"$venv/bin/ruff" format --check src/python tests/python bench
+"$venv/bin/ruff" format --check src/python tests/python bench scripts tests/layers
 "$venv/bin/mypy"
 "$venv/bin/pytest" --ignore tests/python/frameworks "$@"

@@ -12,7 +12,7 @@ endif()
 # The tests of the pool run with assertions. If the libraries have none, they get copies that do.
 if(GPUPOOL_CHECKS)
   add_library(gpupool_checked ALIAS gpupool)
-  foreach(form static preload objects)
+  foreach(form static preload objects hooks)
     add_library(gpupool_checked_${form} ALIAS gpupool_${form})
   endforeach()
 else()

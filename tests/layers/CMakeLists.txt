@@ -9,3 +9,7 @@ endfunction()
 
 layer_suite(order "core|driver|process|order" after.c gate.c visits.c)
 layer_suite(heap "core|driver|process|order|heap" toy.c heap.c marks.c meter.c pending.c routes.c)
+
+gpupool_test(layers_check ${PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_script.py
+  ${CMAKE_C_COMPILER} $<JOIN:$<TARGET_OBJECTS:gpupool_checked_objects>,:>
+  $<JOIN:$<TARGET_OBJECTS:gpupool_checked_hooks>,:>)
