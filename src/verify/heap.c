@@ -1,4 +1,5 @@
 #include "pool/heap/holds.h"
+#include "pool/order/stream.h"
 #include "pool/pages/page_map.h"
 #include "verify/verify.h"
 

@@ -1,6 +1,7 @@
 #include "pool/heap/routes.h"
 
 #include "layers/toy.h"
+#include "pool/order/stream.h"
 
 static uint64_t next_in_slot_of(uint64_t key) {
     uint64_t next = key + 1;
