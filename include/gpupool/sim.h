@@ -134,8 +134,9 @@ GPUPOOL_SIM_API int gpupool_sim_set_flag(unsigned flag);
 GPUPOOL_SIM_API int gpupool_sim_blocked_threads(void);
 
 /* Makes the devices trail the host: from now on an operation (a kernel, copy, memset or host
- * function) completes when `operations` more have been queued in the process, unless it is behind a
- * gate. With 0, as at first, work completes only when it is waited for. */
+ * function) completes when `operations` more have been queued in the process. They complete in
+ * order, so not past a closed gate. With 0, as at first, work completes only when it is waited for.
+ */
 GPUPOOL_SIM_API void gpupool_sim_set_lag(unsigned operations);
 
 /* Lets the devices catch up: completes all pending work that is not behind a gate, without counting

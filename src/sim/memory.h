@@ -44,6 +44,7 @@ typedef enum sim_region_kind {
 
 typedef struct sim_region {
     sim_range range;
+    struct sim_region *next; /* the one that starts where this one ends, if any */
     uint64_t id;
     sim_region_kind kind;
     unsigned flags;       /* of pinned memory */
@@ -82,6 +83,8 @@ void sim_region_destroy(sim_region *region);
 CUresult sim_region_free(sim_region *region, const char *what);
 /* Those of one context, or all if it is NULL. */
 void sim_destroy_regions(const sim_context *context);
+/* The region that holds the address, or NULL. */
+sim_region *sim_region_holding(uint64_t address);
 /* The region that starts exactly there, or NULL. */
 sim_region *sim_region_at(uint64_t address);
 /* Whether a kernel in the context can use it. */
@@ -120,9 +123,14 @@ typedef struct sim_actor {
     uint64_t stream;
 } sim_actor;
 
-/* Reports a race with pending work, if any, and records the access unless it is the host's. */
-void sim_touch(const sim_actor *actor, sim_region *region, uint64_t address, uint64_t size,
-               bool writes);
+/* Reports races with pending work, and records the access unless it is the host's. The deferred
+ * accesses must have been entered. */
+void sim_touch(const sim_actor *actor, uint64_t address, uint64_t size, bool writes);
+/* The same for a kernel that has just been queued on the only busy lane. */
+void sim_defer_touch(const sim_actor *actor, uint64_t address, uint64_t size, bool writes);
+void sim_enter_deferred(void);
+/* Enters at least those that use the region. */
+void sim_enter_deferred_for(const sim_region *region);
 /* Reports a race if work that `actor` does not come after still uses the region, or the memory. */
 void sim_check_region_unused(const sim_actor *actor, sim_region *region);
 void sim_check_memory_unused(const sim_actor *actor, const sim_memory *memory);

@@ -11,7 +11,7 @@ static const char *const NAMES[] = {[KERNEL] = "kernel", [COPY] = "copy", [FILL]
 static bool is_reachable(const sim_operation *operation, const sim_span *span,
                          const sim_context *context) {
     uint64_t address = span->address, end = address + operation->size;
-    const sim_region *region = sim_ranges_find(&sim_regions, address);
+    const sim_region *region = sim_region_holding(address);
     if (end < address)
         return false;
     if (!region)
@@ -23,7 +23,7 @@ static bool is_reachable(const sim_operation *operation, const sim_span *span,
             return false;
         if (end <= sim_range_end(&region->range))
             return true;
-        region = sim_region_at(sim_range_end(&region->range));
+        region = region->next;
         if (!mapped || (operation->kind == COPY && UNTRUE(copies_cross_pages)) || !region ||
             region->kind != MAPPING)
             return false;
@@ -48,12 +48,21 @@ static const sim_span *unreachable_span(const sim_operation *operation,
 }
 
 static void touch(const sim_actor *actor, const sim_operation *operation, const sim_span *span) {
-    uint64_t address = span->address, size = uses(operation, span) ? operation->size : 0;
+    if (!uses(operation, span))
+        return;
+    bool writes = span == &operation->target;
+    if (operation->kind == KERNEL && sim_one_lane_is_busy()) {
+        sim_defer_touch(actor, span->address, operation->size, writes);
+    } else {
+        sim_enter_deferred();
+        sim_touch(actor, span->address, operation->size, writes);
+    }
+}
+
+static void fill(uint64_t address, uint32_t pattern, uint64_t size) {
     for (sim_region *region; size && (region = sim_ranges_find(&sim_regions, address));) {
         uint64_t part = MIN(size, sim_range_end(&region->range) - address);
-        sim_touch(actor, region, address, part, span == &operation->target);
-        if (operation->kind == FILL)
-            sim_fill(region, address, operation->pattern, part);
+        sim_fill(region, address, pattern, part);
         address += part;
         size -= part;
     }
@@ -98,6 +107,8 @@ static void perform_checked(const sim_operation *operation, const sim_stream *st
                            stream->object.id};
         touch(&actor, operation, &operation->source);
         touch(&actor, operation, &operation->target);
+        if (operation->kind == FILL)
+            fill(operation->target.address, operation->pattern, operation->size);
         if (operation->kind == COPY)
             copy_bytes(operation->target.address, operation->source.address, operation->size);
     }

@@ -53,8 +53,8 @@ static bool stands_for(const sim_access *newer, const sim_access *older) {
            newer->start <= older->start && newer->end >= older->end;
 }
 
-void sim_touch(const sim_actor *actor, sim_region *region, uint64_t address, uint64_t size,
-               bool writes) {
+static void touch_region(const sim_actor *actor, sim_region *region, uint64_t address,
+                         uint64_t size, bool writes) {
     sim_history *history = history_of(region);
     uint64_t start = address - region->range.start;
     sim_access access = {start,         start + size, actor->point, region->id,
@@ -81,6 +81,18 @@ void sim_touch(const sim_actor *actor, sim_region *region, uint64_t address, uin
     history->accesses[history->count++] = access;
 }
 
+void sim_touch(const sim_actor *actor, uint64_t address, uint64_t size, bool writes) {
+    uint64_t end = address + size;
+    sim_region *region = sim_ranges_from(&sim_regions, address);
+    while (region && (address = MAX(address, region->range.start)) < end) {
+        touch_region(actor, region, address, MIN(end, sim_range_end(&region->range)) - address,
+                     writes);
+        address = sim_range_end(&region->range);
+        region =
+            region->next || address >= end ? region->next : sim_ranges_from(&sim_regions, address);
+    }
+}
+
 /* With a region, looks only at the accesses made through it. */
 static void check_unused(const sim_actor *actor, const sim_history *history,
                          const sim_region *region) {
@@ -94,6 +106,7 @@ static void check_unused(const sim_actor *actor, const sim_history *history,
 }
 
 void sim_check_region_unused(const sim_actor *actor, sim_region *region) {
+    sim_enter_deferred_for(region);
     check_unused(actor, history_of(region), region);
 }
 
@@ -105,14 +118,8 @@ void gpupool_sim_host_access(const void *address, size_t size, gpupool_sim_acces
     LOCK();
     bool writes = access == GPUPOOL_SIM_WRITE;
     const sim_actor host = {.what = writes ? "a write" : "a read"};
-    uint64_t start = (uintptr_t)address, end = start + size;
-    for (sim_region *region; (region = sim_ranges_from(&sim_regions, start));) {
-        start = MAX(start, region->range.start);
-        if (start >= end)
-            break;
-        sim_touch(&host, region, start, MIN(end, sim_range_end(&region->range)) - start, writes);
-        start = sim_range_end(&region->range);
-    }
+    sim_enter_deferred();
+    sim_touch(&host, (uintptr_t)address, size, writes);
 }
 
 uint64_t gpupool_sim_race_count(void) {

@@ -10,6 +10,8 @@
 
 sim_ranges sim_regions;
 static sim_ranges free_addresses;
+/* By granule: a region that was found there. Searching would be a third of a kernel's cost. */
+static sim_region *recent[16384];
 
 void sim_addresses_give(uint64_t start, uint64_t size) {
     sim_holes_give(&free_addresses, start, size, UINT64_MAX);
@@ -62,14 +64,22 @@ static void count_region(const sim_region *region, int change) {
         sim.counters.allocations += change;
 }
 
+static void set_next_of_neighbour(uint64_t start, sim_region *next) {
+    sim_region *before = sim_ranges_find(&sim_regions, start - 1);
+    if (before)
+        before->next = next;
+}
+
 sim_region *sim_region_new(sim_region_kind kind, uint64_t start, uint64_t size,
                            sim_context *context, sim_device *device) {
     sim_region *region = sim_zeroed(sizeof *region);
     *region = (sim_region){.range = {.start = start, .size = size},
+                           .next = sim_region_at(start + size),
                            .id = ++sim.last_id,
                            .kind = kind,
                            .context = context,
                            .device = device};
+    set_next_of_neighbour(start, region);
     sim_ranges_insert(&sim_regions, &region->range);
     count_region(region, 1);
     return region;
@@ -87,6 +97,10 @@ CUresult sim_host_region_new(sim_region_kind kind, uint64_t size, sim_context *c
 }
 
 void sim_region_destroy(sim_region *region) {
+    sim_enter_deferred_for(region);
+    set_next_of_neighbour(region->range.start, NULL);
+    for (uint64_t i = 0; i < MIN(region->range.size / GRANULE + 2, COUNT(recent)); i++)
+        recent[(region->range.start / GRANULE + i) % COUNT(recent)] = NULL;
     sim_ranges_remove(&sim_regions, &region->range);
     count_region(region, -1);
     if (region->kind == BLOCK || region->kind == ORDERED_BLOCK)
@@ -129,6 +143,13 @@ void sim_destroy_regions(const sim_context *context) {
         else if (!context || owned || (region->kind == MAPPING && UNTRUE(pages_outlive_reset)))
             sim_region_destroy(region);
     }
+}
+
+sim_region *sim_region_holding(uint64_t address) {
+    sim_region **guess = &recent[address / GRANULE % COUNT(recent)];
+    if (!*guess || address - (*guess)->range.start >= (*guess)->range.size)
+        *guess = sim_ranges_find(&sim_regions, address);
+    return *guess;
 }
 
 sim_region *sim_region_at(uint64_t address) {

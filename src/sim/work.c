@@ -2,14 +2,6 @@
 
 #include "sim/context.h"
 
-/* Lanes are never freed and their numbers only rise, so an old point is always safe to check. */
-struct sim_lane {
-    uint64_t issued, done;
-    uint64_t held_from; /* the first number behind a closed gate, or 0 */
-    SLIST_ENTRY(sim_lane) all;
-    TAILQ_ENTRY(sim_lane) spare;
-};
-
 typedef struct task {
     sim_clock before;
     sim_point point; /* host functions and signals only */
@@ -33,6 +25,7 @@ static TAILQ_HEAD(, task) host_functions = TAILQ_HEAD_INITIALIZER(host_functions
 static TAILQ_HEAD(, task) actions = TAILQ_HEAD_INITIALIZER(actions);
 static TAILQ_HEAD(, task) held_signals = TAILQ_HEAD_INITIALIZER(held_signals);
 static barrier barriers[PLAIN_GATES + 1];
+static size_t busy_lanes;
 static bool gates_closed;
 static int blocked_threads, waking_threads; /* the latter are woken, and have yet to look round */
 static uint64_t wakes;
@@ -42,8 +35,8 @@ static struct {
     size_t first, count, capacity, length;
 } trail;
 
-bool sim_point_is_done(sim_point point) {
-    return point.number <= point.lane->done;
+bool sim_one_lane_is_busy(void) {
+    return busy_lanes == 1;
 }
 
 static bool point_is_held(sim_point point) {
@@ -178,6 +171,7 @@ static void join_trail(sim_point point) {
 sim_point sim_track_advance(sim_track *track) {
     if (!track->lane)
         track->lane = idle_lane();
+    busy_lanes += track->lane->done == track->lane->issued;
     sim_point point = {track->lane, ++track->lane->issued};
     if (clock_is_held(&track->clock))
         inherit_holds(&track->clock, point);
@@ -272,7 +266,10 @@ void sim_when_done(sim_clock work, void (*action)(void *), void *argument) {
 static void mark_done(const sim_clock *work) {
     for (size_t i = 0; i < work->count; i++) {
         sim_lane *lane = work->points[i].lane;
-        lane->done = MAX(lane->done, work->points[i].number);
+        if (sim_point_is_done(work->points[i]))
+            continue;
+        lane->done = work->points[i].number;
+        busy_lanes -= lane->done == lane->issued;
     }
 }
 
@@ -334,11 +331,9 @@ void sim_finish(const sim_clock *work) {
 
 /* The order of queueing respects every dependency, so what a point waits for is complete by now. */
 void sim_keep_up(void) {
-    while (trail.count - trail.first > trail.length) {
+    while (trail.count - trail.first > trail.length && !point_is_held(trail.points[trail.first])) {
         sim_point oldest = trail.points[trail.first++];
         sim_clock due = {&oldest, 1, 1};
-        if (point_is_held(oldest))
-            continue;
         if (TAILQ_EMPTY(&host_functions) && TAILQ_EMPTY(&actions))
             mark_done(&due);
         else

@@ -3,13 +3,19 @@
  * Each operation is a point: the next number on its stream's lane. A clock is a set of points, each
  * standing for all that came before on its lane, and it holds everything that those wait for.
  * Work completes only inside a call of the host's, so completed work precedes all later work and
- * clocks simply forget it. Nothing is kept per operation. */
+ * clocks simply forget it. Only a lag keeps anything for each operation. */
 #ifndef GP_SIM_WORK_H
 #define GP_SIM_WORK_H
 
 #include "sim/call.h"
 
-typedef struct sim_lane sim_lane;
+/* Lanes are never freed and their numbers only rise, so an old point is always safe to check. */
+typedef struct sim_lane {
+    uint64_t issued, done;
+    uint64_t held_from; /* the first number behind a closed gate, or 0 */
+    SLIST_ENTRY(sim_lane) all;
+    TAILQ_ENTRY(sim_lane) spare;
+} sim_lane;
 
 typedef struct sim_point {
     sim_lane *lane;
@@ -27,7 +33,11 @@ typedef struct sim_track {
     sim_clock clock; /* what the next operation comes after */
 } sim_track;
 
-bool sim_point_is_done(sim_point point);
+static inline bool sim_point_is_done(sim_point point) {
+    return point.number <= point.lane->done;
+}
+
+bool sim_one_lane_is_busy(void);
 bool sim_clock_covers(const sim_clock *clock, sim_point point);
 void sim_clock_join(sim_clock *clock, const sim_clock *other);
 void sim_clock_copy(sim_clock *clock, const sim_clock *other);

@@ -191,3 +191,29 @@ Test(races, agree_with_a_model_that_forgets_nothing) {
     }
     cr_assert_gt(gpupool_sim_race_count(), 100);
 }
+
+Test(races, a_lone_streams_kernel_is_remembered_behind_any_number_of_others) {
+    for (int others = 1, races = 1; others < 100000; others *= 8, races++) {
+        WRITES(one, block, 4);
+        for (int i = 0; i < others; i++)
+            WRITES(one, block + 4, 4);
+        READS(two, block, 4);
+        RACES((uint64_t)races);
+        OK(cuCtxSynchronize());
+    }
+}
+
+Test(races, a_kernel_uses_each_of_its_pages_and_no_other) {
+    const size_t page = 2 * MIB;
+    CUdeviceptr pages = new_addresses(5 * page);
+    for (int i = 4; i >= 0; i--)
+        map(pages + i * page, page, new_handle(page));
+    WRITES(one, pages + 2 * page - 1, page + 2);
+    OK(cuMemUnmap(pages, page));
+    OK(cuMemUnmap(pages + 4 * page, page));
+    RACES(0);
+    OK(cuMemUnmap(pages + 2 * page, page));
+    RACES(1);
+    FAILS(gpupool_sim_kernel(one, pages + page, 3 * page, GPUPOOL_SIM_READ), ILLEGAL_ADDRESS);
+    FAILS(gpupool_sim_kernel(one, pages + 4 * page, 1, GPUPOOL_SIM_READ), ILLEGAL_ADDRESS);
+}
