@@ -22,7 +22,7 @@ endif()
 
 # These commands have no threads for TSan to watch.
 if(NOT GPUPOOL_SANITIZE MATCHES thread)
-  foreach(topic replay compare rivals page)
+  foreach(topic replay compare lag rivals page)
     gpupool_test(cli_${topic} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_${topic}.py)
     set_property(TEST cli_${topic} APPEND PROPERTY ENVIRONMENT GPUPOOL_BUILD=${PROJECT_BINARY_DIR})
   endforeach()

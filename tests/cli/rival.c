@@ -7,6 +7,7 @@
 
 static const gpupool_rival_device *device;
 static const char *fault;
+static gpupool_rival_buffer kept; /* to be reused on any stream, with no wait */
 
 static bool start(const gpupool_rival_device *given) {
     device = given;
@@ -21,6 +22,11 @@ static bool allocate(gpupool_rival_buffer *buffer, unsigned stream) {
     const uint64_t step = 4 << 20;
     if (strcmp(fault, "crash") == 0 || stream >= device->stream_count)
         raise(SIGKILL);
+    if (kept.size == buffer->size) {
+        *buffer = kept;
+        kept.size = 0;
+        return true;
+    }
     buffer->address = device->alloc((buffer->size + step - 1) / step * step);
     buffer->user = (void *)buffer->address;
     if (strcmp(fault, "overlap") == 0)
@@ -30,7 +36,10 @@ static bool allocate(gpupool_rival_buffer *buffer, unsigned stream) {
 
 static void release(const gpupool_rival_buffer *buffer, unsigned stream) {
     (void)stream;
-    device->free((uint64_t)buffer->user);
+    if (strcmp(fault, "reuse") == 0)
+        kept = *buffer;
+    else
+        device->free((uint64_t)buffer->user);
 }
 
 const gpupool_rival gpupool_rival_entry = {
