@@ -3,7 +3,7 @@ if(GPUPOOL_TEST_ON_GPU)
   return()
 endif()
 
-gpupool_suite(safety_linked captures.c memory.c waits.c)
+gpupool_suite(safety_linked captures.c memory.c waits.c waste.c)
 gpupool_suite(safety_preloaded captures.c contexts.c memory.c preloaded.c waits.c)
 foreach(suite safety_linked safety_preloaded)
   target_link_libraries(${suite} PRIVATE gpupool_checked)

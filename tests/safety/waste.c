@@ -1,0 +1,120 @@
+/* Ordinary programs on which a pool could hold far more memory, or take far longer, than it must.
+ */
+#include "safety/fixture.h"
+
+SAFETY_SUITE(waste);
+
+static void free_all(void *const *buffers, size_t count, CUstream stream) {
+    for (size_t i = 0; i < count; i++)
+        OK(gpupool_free_async(buffers[i], stream));
+}
+
+static void *untouched_buffer(size_t size, CUstream stream) {
+    void *buffer;
+    OK(gpupool_alloc_async(&buffer, size, stream));
+    return buffer;
+}
+
+static size_t mib_held_after_gc(void) {
+    OK(gpupool_gc(0));
+    return used_bytes(0) / MIB;
+}
+
+/* The early peak makes pages large, and then each small result could keep one alive. */
+Test(waste, small_survivors_do_not_strand_large_pages, .disabled = true) {
+    enum { PEAK_GIB = 60, BATCHES = 800, DRIVER_HOLDS_MIB = 2 * BATCHES };
+    void *large[BATCHES];
+    start();
+    CUstream stream = side_stream();
+    for (size_t i = 0; i < PEAK_GIB; i++)
+        large[i] = untouched_buffer(GIB, stream);
+    free_all(large, PEAK_GIB, stream);
+    for (size_t i = 0; i < BATCHES; i++) {
+        large[i] = untouched_buffer(64 * MIB, stream);
+        untouched_buffer(1100 * KIB, stream);
+    }
+    free_all(large, BATCHES, stream);
+    size_t held = mib_held_after_gc();
+    cr_assert_leq(held, (size_t)3 * DRIVER_HOLDS_MIB, "%zu MiB are held", held);
+}
+
+/* Needs five times `input_size` at its peak, and returns the output. */
+static void *run_layer(size_t input_size, CUstream stream) {
+    void *input = written_buffer(input_size, stream);
+    void *output = written_buffer(4 * input_size, stream);
+    OK(gpupool_free_async(input, stream));
+    return output;
+}
+
+/* As a server starts: from the largest batch down, a warm-up and at once a capture. */
+Test(waste, captures_on_a_busy_stream_share_their_graph_pool, .disabled = true) {
+    gpupool_graph_pool *pool;
+    start();
+    CUstream stream = attached_stream();
+    OK(gpupool_graph_pool_create(&pool));
+    for (size_t size = 128 * MIB; size; size -= 4 * MIB) {
+        CUgraph graph;
+        OK(gpupool_free_async(run_layer(size, stream), stream));
+        OK(gpupool_capture_begin(pool));
+        OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        void *output = run_layer(size, stream);
+        OK(cuStreamEndCapture(stream, &graph));
+        OK(gpupool_capture_end());
+        OK(gpupool_free_async(output, stream));
+    }
+    size_t held = mib_held_after_gc();
+    cr_assert_leq(held, 700, "%zu MiB are held, and the largest graph needs 640", held);
+}
+
+static void use_block(gpupool_pool *pool, size_t size) {
+    void *block;
+    OK(gpupool_pool_alloc(pool, &block, size, 0));
+    OK(gpupool_free(block));
+}
+
+/* Returns the most MiB that the pool has held. */
+static size_t use_growing_blocks(gpupool_pool *pool) {
+    gpupool_stats stats;
+    for (size_t mib = 200; mib <= 400; mib += 4)
+        use_block(pool, mib * MIB);
+    OK(gpupool_pool_get_stats(pool, &stats));
+    return stats.peak_alloc_bytes / MIB;
+}
+
+Test(waste, a_pool_inherits_no_peak_from_a_destroyed_one, .disabled = true) {
+    gpupool_pool *earlier, *later;
+    start();
+    OK(gpupool_pool_create(&earlier, 0));
+    size_t expected = use_growing_blocks(earlier);
+    use_block(earlier, 20 * GIB);
+    OK(gpupool_pool_destroy(earlier));
+    OK(gpupool_pool_create(&later, 0));
+    size_t held = use_growing_blocks(later);
+    cr_assert_leq(held, expected, "%zu MiB, where the first pool held %zu", held, expected);
+}
+
+/* The reader never catches up, so every free stays pending. */
+Test(waste, pending_buffers_are_not_polled_one_by_one, .disabled = true) {
+    enum { ROUNDS = 3 };
+    static void *buffers[4000];
+    start();
+    CUstream owner = attached_stream(), reader = attached_stream();
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < COUNT(buffers); i++) {
+            buffers[i] = untouched_buffer(64 * KIB, owner);
+            OK(gpupool_record_stream(buffers[i], reader));
+        }
+        OK(gpupool_sim_kernel(reader, 0, 0, GPUPOOL_SIM_READ));
+        free_all(buffers, COUNT(buffers), owner);
+    }
+    size_t calls = gpupool_sim_get_counters(0).calls / (ROUNDS * COUNT(buffers));
+    cr_assert_leq(calls, 20, "%zu driver calls for each buffer", calls);
+}
+
+Test(waste, nearly_the_whole_device_in_one_request_is_quick, .disabled = true) {
+    start();
+    uint64_t before = gpupool_sim_get_counters(0).nanoseconds;
+    untouched_buffer(77 * GIB, NULL);
+    size_t ms = (gpupool_sim_get_counters(0).nanoseconds - before) / 1000000;
+    cr_assert_leq(ms, 250, "%zu ms of simulated time", ms);
+}
