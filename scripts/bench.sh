@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds and runs the benchmark: see docs/benchmark.md.
 #
-# Usage: scripts/bench.sh [--fetch] [--sim] [--quick] [--only SECTION...]
+# Usage: scripts/bench.sh [--fetch] [--sim] [--quick] [--only SECTION...] [--traces FILE...] [--passes N]
 # The rivals and frameworks are those that $PYTHON can import; --fetch installs them under build/.
 set -eu
 cd "$(dirname "$0")/.."

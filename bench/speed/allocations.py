@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import cases
-from cases import ATTACHED, BLOCKS, DRIVER, PRELOAD, UNATTACHED, Pattern, Subject
+from cases import ANNOUNCED, ATTACHED, BLOCKS, DRIVER, PRELOAD, UNATTACHED, Pattern, Subject
 from table import Table
 
 from machine import Figures, Machine
@@ -115,6 +115,51 @@ def replays(machine: Machine) -> None:
     section(machine, "Traces, for each event", subjects, passes)
 
 
+def jemalloc(machine: Machine) -> None:
+    title = "Attached streams with captures:announced beside jemalloc: wall and driver ns"
+    table = Table(title, ["gpupool", "jemalloc", "speed-up"])
+    warm = [cases.replay(trace, cold=False) for trace in machine.traces]
+    for pattern in in_reach(machine, [*cases.FIVE, *cases.SCALE, *warm]):
+        results = time_all(machine, [ANNOUNCED, cases.JEMALLOC], pattern)
+        if len(results) == 2:
+            ours, theirs = (cost(figures) for _, figures in results)
+            note = machine.verdict(ours <= theirs, "no slower")
+            if failures := results[1][1]["failures"]:
+                note += f"; jemalloc was out of memory {failures:,} times"
+            table.row(pattern.name, [ours, theirs, theirs / ours], note)
+
+
+def crowds(machine: Machine) -> None:
+    title = "One free and one allocation among many streams: 8,000 live, 256 B-1 MiB"
+    table = Table(title, ["mean ns", "calls", "driver ns", "slowdown"])
+    for subject in (ATTACHED, ANNOUNCED, UNATTACHED):
+        table.group(subject.name)
+        for options in ([], ["--busy"]):
+            few = None
+            for pattern in (cases.on_streams(n, *options) for n in (cases.FEW, cases.CROWD)):
+                if not (figures := machine.time(subject, pattern)):
+                    break
+                ratio = few and cost(figures) / few
+                limit = cases.MOST_SLOWDOWN
+                note = machine.verdict(ratio <= limit, f"at most {limit}") if ratio else ""
+                values = [figures[key] for key in ("mean_ns", "driver_calls", "driver_ns")]
+                table.row(pattern.name, [*values, ratio], note)
+                few = cost(figures)
+
+
+def crowded_misses(machine: Machine) -> None:
+    title = "A miss of 16-32 MiB on an attached stream, beside many streams or pending buffers"
+    table = Table(title, ["mean ns", "count", "calls", "driver ns", "misses"])
+    for subject, pattern in cases.CROWDED_MISSES:
+        timed = machine.time(subject, pattern)
+        counted = can_count(machine) and not machine.quick and machine.count(subject, pattern)
+        if timed:
+            share = timed["steps"] / timed["misses"]
+            count = counted["instructions"] * share if counted else None
+            driver = [timed["driver_calls"] * share, timed["driver_ns"] * share]
+            table.row(pattern.name, [timed["mean_ns"] * share, count, *driver, timed["misses"]])
+
+
 def can_count(machine: Machine) -> bool:
     if not shutil.which("valgrind"):
         machine.missing["instruction counts"] = "needs valgrind"
@@ -122,18 +167,24 @@ def can_count(machine: Machine) -> bool:
 
 
 def instructions(machine: Machine) -> None:
+    growth = [(UNATTACHED, pattern, None) for pattern in cases.STREAMS]
+    growth += [(s, cases.MILLION, None) for s in (ATTACHED, cases.ANNOUNCED_BLOCKS)]
+    plain = [(UNATTACHED, cases.ONE, None), (BLOCKS, cases.ONE, None)]
+    count_pairs(machine, [*cases.INSTRUCTION_LIMITS, *plain, *growth])
+
+
+def stream_instructions(machine: Machine) -> None:
+    limit = cases.STREAM_INSTRUCTIONS
+    rows = [(s, p, limit) for s in (ATTACHED, ANNOUNCED) for p in cases.EVERY_STREAM_COUNT]
+    count_pairs(machine, rows)
+
+
+def count_pairs(machine: Machine, rows: Iterable[tuple[Subject, Pattern, int | None]]) -> None:
     if not can_count(machine):
         return
     title = "Instructions outside the simulated driver, for one free and one allocation"
     table = Table(title, ["count", "misses"])
-    growth = [(s, p, None) for s in (ATTACHED, UNATTACHED) for p in cases.STREAMS]
-    growth += [(s, cases.MILLION, None) for s in (ATTACHED, cases.ANNOUNCED_BLOCKS)]
-    for subject, pattern, limit in [
-        *cases.INSTRUCTION_LIMITS,
-        (UNATTACHED, cases.ONE, None),
-        (BLOCKS, cases.ONE, None),
-        *growth,
-    ]:
+    for subject, pattern, limit in rows:
         if in_reach(machine, [pattern]) and (figures := machine.count(subject, pattern)):
             count = figures["instructions"]
             note = machine.verdict(round(count) <= limit, f"at most {limit}") if limit else ""

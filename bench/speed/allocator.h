@@ -38,6 +38,9 @@ typedef struct speed_allocator {
 /* Ends with an entry that has no name. */
 extern const speed_allocator speed_allocators[];
 
+/* Queues a kernel that ends only if it is waited for. Needs the simulated driver. */
+void speed_occupy(CUstream stream);
+
 /* Ends the process unless `status`, the result of `call`, is 0. */
 void speed_check(int status, const char *call);
 #define MUST(call) speed_check((call), #call)

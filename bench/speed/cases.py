@@ -111,10 +111,11 @@ FIVE = [
     MANY,
     mixed("8 threads x 200 live, 256 B-4 MiB", 200, 4 * MIB, threads=8, goal=50),
 ]
-STREAMS = [
+EVERY_STREAM_COUNT = [
     mixed(f"4,096 live, 256 B-1 MiB, streams: {count}", 4096, MIB, streams=count)
-    for count in (1, 16, 256)
+    for count in (1, 4, 16, 64, 256)
 ]
+STREAMS = EVERY_STREAM_COUNT[::2]
 SCALE = [
     MILLION,
     *STREAMS,
@@ -125,6 +126,39 @@ SCALE = [
 ]
 SMALL_AND_LARGE = [Pattern(ONE.name), mixed("2,000 live, 256 B-1 MiB", 2000, MIB)]
 GROWTH = Pattern("growth: 2,000 new buffers, 2-32 MiB", ("grow",), 2000, (2 * MIB, 32 * MIB))
+RANDOM_LIFETIMES = [
+    mixed("200 live, 256 B-4 MiB", 200, 4 * MIB),
+    THOUSAND,
+    MANY,
+    Pattern("1,000 live, 1-64 MiB", live=1000, sizes=(MIB, 64 * MIB)),
+    Pattern("100 live, 1 MiB-1 GiB", live=100, sizes=(MIB, 1024 * MIB)),
+    mixed("2,000 live, 256 B-256 MiB", 2000, 256 * MIB),
+    mixed("1,000 live, 256 B-16 MiB, streams: 16", 1000, 16 * MIB, streams=16),
+]
+
+# What a step and a miss cost is not to depend on how many streams or pending buffers there are.
+FEW, CROWD, MOST_SLOWDOWN, STREAM_INSTRUCTIONS = 4, 4000, 3, 400
+PENDING = linked("pending")
+
+
+def on_streams(count: int, *options: str) -> Pattern:
+    name = f"{count:,} {'busy' if options else 'idle'} streams"
+    return mixed(name, 2 * CROWD, MIB, "replace", *options, streams=count)
+
+
+def growth_after(name: str, litter: int, streams: int, *options: str) -> Pattern:
+    workload = ("grow", f"--litter={litter}", *options)
+    return Pattern(f"{litter:,} {name}", workload, 500, (16 * MIB, 32 * MIB), streams=streams)
+
+
+CROWDED_MISSES = [
+    *(
+        (ATTACHED, growth_after("idle streams with a freed buffer each", n, n))
+        for n in (FEW, CROWD)
+    ),
+    *((ATTACHED, growth_after("busy streams, likewise", n, n, "--busy")) for n in (FEW, CROWD)),
+    *((PENDING, growth_after("pending buffers", n, 1)) for n in (FEW, CROWD)),
+]
 
 # Each operation: what it is, who has it, and the most live buffers that it is run beside.
 OPERATIONS = {

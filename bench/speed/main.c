@@ -15,7 +15,8 @@ static const char usage[] =
     "  handoff            one thread frees what another allocates\n"
     "  replay TRACE\n"
     "  --live N, --streams N (of each thread), --threads N, --smallest BYTES, --largest BYTES,\n"
-    "  --steps N, --seconds S (of each phase), --full (the device, to 99%), --cold (no warm-up)";
+    "  --steps N, --seconds S (of each phase), --full (the device, to 99%), --cold (no warm-up),\n"
+    "  --busy (every stream, for good; simulated only), --litter N (buffers freed before `grow`)";
 
 void speed_check(int status, const char *call) {
     if (status)
@@ -47,10 +48,11 @@ static void read_options(int argc, char **argv, speed_job *job) {
         {"live", required_argument, NULL, 0},      {"streams", required_argument, NULL, 0},
         {"threads", required_argument, NULL, 0},   {"smallest", required_argument, NULL, 0},
         {"largest", required_argument, NULL, 0},   {"steps", required_argument, NULL, 0},
+        {"litter", required_argument, NULL, 0},    {"busy", no_argument, NULL, 'b'},
         {"seconds", required_argument, NULL, 's'}, {"full", no_argument, NULL, 'f'},
         {"cold", no_argument, NULL, 'c'},          {0}};
-    size_t *numbers[] = {&job->live,     &job->streams, &job->threads,
-                         &job->smallest, &job->largest, &job->steps};
+    size_t *numbers[] = {&job->live,    &job->streams, &job->threads, &job->smallest,
+                         &job->largest, &job->steps,   &job->litter};
     for (int index, letter; (letter = getopt_long(argc, argv, "", options, &index)) != -1;) {
         if (letter == 0)
             *numbers[index] = positive(optarg);
@@ -58,6 +60,8 @@ static void read_options(int argc, char **argv, speed_job *job) {
             job->seconds = atof(optarg);
         else if (letter == 'f')
             job->full = true;
+        else if (letter == 'b')
+            job->busy = true;
         else if (letter == 'c')
             job->cold = true;
         else

@@ -135,6 +135,12 @@ static void *run_thread(void *argument) {
     return NULL;
 }
 
+void speed_occupy(CUstream stream) {
+    if (!gpupool_sim_kernel)
+        errx(2, "a busy stream needs the simulated driver");
+    MUST(gpupool_sim_kernel(stream, 0, 0, GPUPOOL_SIM_READ));
+}
+
 static void fill_device(const speed_job *job) {
     size_t free_bytes, total_bytes;
     CUdeviceptr ballast;
@@ -154,6 +160,8 @@ static const CUstream *open_device(const speed_job *job) {
         fill_device(job);
     if (job->allocator->start)
         job->allocator->start(streams, count);
+    for (size_t i = 0; job->busy && i < count; i++)
+        speed_occupy(streams[i]);
     return streams;
 }
 
@@ -171,7 +179,7 @@ static void report(const speed_job *job, const runner *runners, uint32_t *sample
     printf("{\"steps\": %.0f, \"mean_ns\": %.1f, \"median_ns\": %u, \"p999_ns\": %u, "
            "\"failures\": %zu",
            steps, ns / steps, samples[count / 2], samples[count * 999 / 1000], failures);
-    if (job->workload->fill)
+    if (job->workload->fill && !job->cold)
         printf(", \"host_bytes\": %.1f",
                ((double)after.resident_bytes - (double)empty.resident_bytes) / live);
     if (job->allocator->misses)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import allocations
 import commands
+import memory
 
 from machine import Machine
 
@@ -22,8 +23,25 @@ TIMED = {
     "commands": commands.command_line,
     "python": commands.python,
 }
-# These use the simulated driver even where there is a GPU, and do not depend on the machine's load.
-COUNTED = {"instructions": allocations.instructions, "misses": allocations.misses}
+# These use the simulated driver even where there is a GPU.
+SIMULATED = {
+    "jemalloc": allocations.jemalloc,
+    "crowds": allocations.crowds,
+    "crowded-misses": allocations.crowded_misses,
+    "instructions": allocations.instructions,
+    "stream-instructions": allocations.stream_instructions,
+    "misses": allocations.misses,
+}
+# So do these, whose figures repeat exactly. They need only the gpupool command.
+MEMORY = {
+    "waste": memory.waste,
+    "long-run": memory.long_run,
+    "no-moves": memory.no_moves,
+    "smallest": memory.smallest,
+    "random": memory.random_lifetimes,
+    "spread": memory.spread,
+    "blocks": memory.blocks,
+}
 
 LEGEND = """\
 mean ns, median, 99.9%  wall time of one step, as one thread sees it
@@ -43,7 +61,7 @@ def processor() -> str:
 
 
 def main() -> int:
-    sections = [*TIMED, *COUNTED]
+    sections = [*TIMED, *SIMULATED, *MEMORY]
     parser = argparse.ArgumentParser(prog="scripts/bench.sh", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--fetch", action="store_true", help="install the rivals first (6 GB)")
@@ -52,25 +70,42 @@ def main() -> int:
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=sections,
+        choices=[*sections, "memory"],
         default=sections,
         metavar="SECTION",
-        help=", ".join(sections),
+        help=f"{', '.join(sections)}; memory stands for the last {len(MEMORY)}",
     )
+    parser.add_argument(
+        "--traces",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="more, for waste and smallest",
+    )
+    parser.add_argument("--passes", type=int, metavar="N", help="for the memory sections")
     options = parser.parse_args()
+    chosen = [part for name in options.only for part in (MEMORY if name == "memory" else [name])]
+    only_memory = MEMORY.keys() >= set(chosen)
 
-    machine = Machine(options.build.resolve(), options.sim, options.quick)
+    machine = Machine(options.build.resolve(), options.sim or only_memory, options.quick)
     simulator = Machine(machine.build, True, options.quick)
     print(f"Driver: {'SIMULATED' if machine.simulated else 'the GPU'}. CPUs: {processor()}.")
-    print(f"Load average: {os.getloadavg()[0]:.1f}. Other work spoils the means and the tails.")
     if options.quick:
         print("This is a quick run, whose figures mean little.")
-    print(LEGEND, *[SIMULATED_LEGEND] * machine.simulated, sep="\n")
-    for name in options.only:
+    if not only_memory:
+        print(f"Load average: {os.getloadavg()[0]:.1f}. Other work spoils the means and the tails.")
+        print(LEGEND, *[SIMULATED_LEGEND] * machine.simulated, sep="\n")
+    for name in chosen:
         if name in TIMED:
             TIMED[name](machine)
+        elif name in SIMULATED:
+            SIMULATED[name](simulator)
         else:
-            COUNTED[name](simulator)
+            try:
+                MEMORY[name](memory.Lab(simulator, options.traces, options.passes))
+            except memory.ReplayError as error:
+                simulator.failed.append(f"{name}: {error}")
 
     print()
     for name, reason in (machine.missing | simulator.missing).items():

@@ -7,6 +7,8 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+enum { LITTER_BYTES = 64 << 10 };
+
 void *speed_resident(size_t count, size_t size) {
     void *memory = mmap(NULL, count * size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
@@ -68,6 +70,17 @@ static void operate_on_one(speed_worker *worker) {
 static void plan_growth(speed_job *job) {
     job->steps = job->live;
     job->cold = true;
+}
+
+static void leave_litter(speed_worker *worker) {
+    size_t count = worker->job->litter;
+    speed_buffer *litter = count ? speed_resident(count, sizeof *litter) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        litter[i].stream = worker->streams[i % worker->job->streams];
+        take(worker, &litter[i], LITTER_BYTES);
+    }
+    for (size_t i = 0; i < count; i++)
+        give(worker, &litter[i]);
 }
 
 /* Thread 0 allocates one batch while thread 1 frees the one before: on the stream that allocated
@@ -137,7 +150,7 @@ static void replay_one(speed_worker *worker) {
 const speed_workload speed_workloads[] = {
     {"replace", replace_one, NULL, take_all, NULL, false},
     {"operate", operate_on_one, NULL, take_all, NULL, false},
-    {"grow", take_next, plan_growth, NULL, NULL, true},
+    {"grow", take_next, plan_growth, leave_litter, NULL, true},
     {"handoff", hand_over_one, plan_handoff, NULL, swap_batches, true},
     {"replay", replay_one, plan_replay, NULL, rewind_at_end, true},
     {0}};

@@ -15,9 +15,11 @@ typedef struct speed_job {
     const char *trace;
     size_t live, streams; /* of each thread */
     size_t threads, smallest, largest;
+    size_t litter;  /* small buffers that are allocated and freed before the pool grows */
     size_t steps;   /* in each phase */
     double seconds; /* ends a phase early, unless it is 0 */
     bool full;      /* leave only 1% of the device beside the live buffers */
+    bool busy;      /* every stream has a kernel that does not end */
     bool cold;      /* one phase, with no warm-up */
     size_t sizes[QUANTILES + 1];
 } speed_job;

@@ -27,6 +27,11 @@ static void start_attached(const CUstream *streams, unsigned count) {
         check(gpupool_stream_attach(streams[i]));
 }
 
+static void start_behind(const CUstream *streams, unsigned count) {
+    start_attached(streams, count);
+    speed_occupy(other_stream);
+}
+
 static void start_created(const CUstream *streams, unsigned count) {
     start_attached(streams, count);
     check(gpupool_pool_create(&pool, 0));
@@ -153,6 +158,7 @@ const speed_allocator speed_allocators[] = {
     {"unattached", alloc_async, free_async, start, misses, page_operations},
     {"deferred", alloc_in_pool, free_deferred, start_attached, misses, NULL},
     {"record-stream", alloc_async, free_shared, start_attached, misses, NULL},
+    {"pending", alloc_async, free_shared, start_behind, misses, NULL},
     {"created-pool", alloc_in_pool, free_async, start_created, misses, NULL},
     {"aligned", alloc_aligned, free_async, start_attached, misses, NULL},
     {"graph-pool", alloc_for_graph, free_deferred, start_graph, misses, NULL},
