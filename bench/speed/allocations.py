@@ -135,7 +135,7 @@ def crowds(machine: Machine) -> None:
     for subject in (ATTACHED, ANNOUNCED, UNATTACHED):
         table.group(subject.name)
         for options in ([], ["--busy"]):
-            few = None
+            few: float | None = None
             for pattern in (cases.on_streams(n, *options) for n in (cases.FEW, cases.CROWD)):
                 if not (figures := machine.time(subject, pattern)):
                     break

@@ -23,7 +23,8 @@ static bool succeeded(gpupool_status status) {
 static bool user_sets_moves(void) {
     const char *settings = getenv("GPUPOOL_CONF");
     regex_t setting;
-    if (!settings || regcomp(&setting, "(^|[^,],)\\s*moves\\s*[:=]", REG_EXTENDED | REG_ICASE) != 0)
+    if (!settings ||
+        regcomp(&setting, "(^,?|[^,],)\\s*moves\\s*[:=]", REG_EXTENDED | REG_ICASE) != 0)
         return false;
     bool found = regexec(&setting, settings, 0, NULL, 0) == 0;
     regfree(&setting);

@@ -15,7 +15,7 @@
 
 enum {
     MOST_WORKERS = 16,
-    PRECISION = 200, /* the smallest device is found to one part in this */
+    PRECISION = 1000, /* the smallest device is found to one part in this */
 };
 
 typedef struct worker {

@@ -6,7 +6,7 @@
 #include "cli/lab/device.h"
 
 /* Call it after device_open. From then on a kernel finishes `events` kernels later. */
-void lag_start(const gpupool_rival_device *device, unsigned events);
+void lag_start(const gpupool_rival_device *given, unsigned events);
 
 void lag_after_alloc(const gpupool_rival_buffer *buffer, unsigned stream);
 

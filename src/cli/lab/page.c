@@ -17,7 +17,7 @@ extern __attribute__((visibility("hidden"))) const char page_style[];
 static const char glossary[] =
     "<footer><dl>"
     "<dt>waste<dd>Peak reserved memory over the peak of bytes requested, less one."
-    "<dt>smallest device<dd>The least free memory in which the trace was seen to finish, to 0.5%. "
+    "<dt>smallest device<dd>The least free memory in which the trace was seen to finish, to 0.1%. "
     "Most allocators give back their cache when memory runs out, so it can be far below the peak."
     "<dt>driver calls<dd>Those that get, map, unmap or release memory."
     "<dt>driver time<dd>All calls of the driver, at the costs measured on an H100."
