@@ -10,7 +10,8 @@ cmake -S . -B $build -G Ninja -DGPUPOOL_TESTS=ON -DCMAKE_BUILD_TYPE=Debug -DGPUP
 cmake --build $build
 find $build -name '*.gcda' -delete
 # The tests left out check packaging, and some of them cannot link an instrumented library.
-ctest --test-dir $build --exclude-regex '^(install|cpp)_' --output-on-failure "$@"
+# Or they forbid malloc and large files at exit, which is when gcov writes its counts.
+ctest --test-dir $build --exclude-regex '^(install|cpp|diag_exits)_' --output-on-failure "$@"
 # A process that exits while its threads run leaves gcov a negative branch count. Lines are unharmed.
 gcovr $build --root . --filter 'src/(core|pool|api|entry|preload)/' --gcov-ignore-parse-errors \
     --fail-under-line 95
