@@ -2,7 +2,9 @@
  *
  *   limit         none   Most memory that the pools may take from each device, counting the
  *                        driver's whole 2 MiB chunks: a size, or a percentage of the device.
- *   slack         25%    How far cached blocks may take a pool past its peak of live bytes.
+ *   slack         25%    How far cached memory may take a pool past its peak of live bytes.
+ *   moves         1%     Share of a job's time that moving pages may take. Past that, a pool grows
+ *                        instead, within `slack` and while the device has room.
  *   step          512B   Requests are rounded up to a multiple of this; itself a multiple of 512.
  *   cache         on     off: every buffer is its own driver allocation of the exact size, and
  *                        every free waits and gives it back, so that compute-sanitizer sees it.

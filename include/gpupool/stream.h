@@ -29,7 +29,7 @@ gpupool_status gpupool_record_stream(void *ptr, gpupool_stream stream);
 gpupool_status gpupool_enable_peer_access(int device, int peer);
 
 /* Memory that several graphs share. They reuse each other's freed buffers, so they must run one at
- * a time, in the order of their capture. */
+ * a time, in the order of their capture, and after the work that was queued on those buffers. */
 typedef struct gpupool_graph_pool gpupool_graph_pool;
 
 /* Announces a capture: call it before cudaStreamBeginCapture. That is needed only under the option
@@ -45,7 +45,7 @@ gpupool_status gpupool_capture_end(void);
 gpupool_status gpupool_graph_pool_create(gpupool_graph_pool **graph_pool);
 
 /* Gives up the handle. Its memory returns as it is freed, once its graphs are gone too. Until then
- * its free memory is taken only if it has no graph and the device has run out. */
+ * its free memory is taken only if it has no graph, by a collection or when the device runs out. */
 gpupool_status gpupool_graph_pool_release(gpupool_graph_pool *graph_pool);
 
 /* The number by which gpupool_range names this graph pool; never 0. */

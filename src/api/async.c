@@ -14,7 +14,9 @@ GP_INLINE bool hand_out(gp_cache *cache, gp_range *range, void **ptr, size_t req
     return true;
 }
 
-GP_NOINLINE static gp_range *take_block(gp_cache *cache, size_t requested) {
+GP_NOINLINE static gp_range *take_large_or_block(gp_cache *cache, size_t requested) {
+    if (cache->splits)
+        return gp_cache_take_large(cache, gp_size_quantized(requested));
     gp_range *block = gp_cache_fit_block(cache, gp_size_as_driver(requested));
     if (block) {
         gp_bins_remove(&cache->lanes[GP_LANE_LARGE].idle, block);
@@ -29,8 +31,9 @@ GP_INLINE bool alloc_hit(gp_cache *cache, void **ptr, size_t requested) {
     size_t size = gp_size_quantized(requested);
     gp_range *range = gp_cache_take_parked(cache, size);
     if (!range)
-        range = GP_LIKELY(cache->splits) ? gp_cache_take_span(cache, size)
-                                         : take_block(cache, requested);
+        range = GP_LIKELY(cache->splits && size <= GP_SMALL_MAX)
+                    ? gp_cache_take_small(cache, size)
+                    : take_large_or_block(cache, requested);
     if (GP_LIKELY(range))
         return hand_out(cache, range, ptr, requested);
     gp_cache_unlock(cache);
@@ -109,9 +112,12 @@ GP_NOINLINE static gpupool_status alloc_asking(void **ptr, size_t size, gpupool_
     return alloc_async(ptr, size, stream, true);
 }
 
+GP_NOINLINE static gpupool_status alloc_at_once(void **ptr, size_t size, gpupool_stream stream) {
+    return alloc_async(ptr, size, stream, false);
+}
+
 gpupool_status gp_api_alloc_async(void **ptr, size_t size, gpupool_stream stream) {
-    return GP_PEEK(gp_detours) ? alloc_asking(ptr, size, stream)
-                               : alloc_async(ptr, size, stream, false);
+    return GP_PEEK(gp_detours) ? alloc_asking(ptr, size, stream) : alloc_at_once(ptr, size, stream);
 }
 
 gpupool_status gp_api_pool_alloc_async(gpupool_pool *pool, void **ptr, size_t size,
@@ -139,13 +145,12 @@ GP_INLINE gp_cache *lock_likely_owner(const void *ptr, bool asks) {
     return cache;
 }
 
-/* Takes the cache locked, and leaves it unlocked. */
+/* Takes the cache locked and listed (heap/meter.h), and leaves it unlocked. */
 GP_INLINE bool free_hit(gp_cache *cache, bool is_its_stream, const void *ptr, bool asks) {
     gp_range *range = GP_LIKELY(is_its_stream && !(asks && gp_stream_may_be_capturing(cache)))
                           ? gp_table_find(&cache->table, (uintptr_t)ptr)
                           : NULL;
-    if (GP_UNLIKELY(!range || range->status != GP_IN_USE || cache->unlisted ||
-                    range->size >= cache->mark_from)) {
+    if (GP_UNLIKELY(!range || range->status != GP_IN_USE || range->size >= cache->mark_from)) {
         gp_cache_unlock(cache);
         return false;
     }
@@ -185,16 +190,20 @@ static bool free_in_place(const void *ptr, CUstream handle) {
 
 GP_NOINLINE static gpupool_status free_slowly(void *ptr, gpupool_stream stream) {
     CUstream handle = gp_stream_handle(stream);
-    gp_buffer buffer;
-    if (!ptr || free_in_place(ptr, handle))
-        return GPUPOOL_OK;
-    GP_TRY(gp_buffer_find_live(ptr, false, &buffer));
-    gp_buffer_begin_free(&buffer);
-    return gp_free_on_stream(&buffer, handle);
+    return !ptr || free_in_place(ptr, handle) ? GPUPOOL_OK : gp_free_ordered(ptr, handle);
+}
+
+GP_NOINLINE static gpupool_status free_unlisted(void *ptr, gpupool_stream stream, gp_cache *cache) {
+    gp_meter_list(cache);
+    return free_hit(cache, cache->lazy_stream == (uintptr_t)stream, ptr, true)
+               ? GPUPOOL_OK
+               : free_slowly(ptr, stream);
 }
 
 GP_INLINE gpupool_status free_async(void *ptr, gpupool_stream stream, bool asks) {
     gp_cache *cache = lock_likely_owner(ptr, asks);
+    if (GP_UNLIKELY(cache && cache->unlisted))
+        return free_unlisted(ptr, stream, cache);
     if (GP_LIKELY(cache && free_hit(cache, cache->lazy_stream == (uintptr_t)stream, ptr, asks)))
         return GPUPOOL_OK;
     return free_slowly(ptr, stream);
@@ -214,6 +223,8 @@ gpupool_status gp_api_free_pinned_async(void *ptr, gpupool_stream stream) {
 
 GP_INLINE gpupool_status free_unnamed(void *ptr, bool vouched) {
     gp_cache *cache = lock_likely_owner(ptr, true);
+    if (GP_UNLIKELY(cache && cache->unlisted))
+        gp_meter_list(cache);
     if (GP_LIKELY(cache && free_hit(cache, cache->lazy & cache->freed_unnamed, ptr, true)))
         return GPUPOOL_OK;
     return gp_free_unnamed(ptr, vouched);

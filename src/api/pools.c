@@ -39,6 +39,11 @@ gpupool_status gp_api_pool_destroy(gpupool_pool *pool) {
     pool->earlier_total_bytes += stats.total_lock_bytes;
     for (int count = 0; count < GP_COUNTS; count++)
         pool->counts[count] = 0;
+    GP_EACH_HEAP (heap) {
+        GP_SCOPED_HEAP(heap);
+        if (heap->pool == pool)
+            heap->peak_used = heap->peak_requested = heap->deferred_peak = 0;
+    }
     pool->limit = GPUPOOL_NO_LIMIT;
     gp_api_pool_reset_peaks(pool);
     gp_api_pool_set_oom_handler(pool, NULL, NULL);
@@ -67,7 +72,7 @@ gpupool_status gp_api_set_oom_handler(gpupool_oom_handler handler, void *user) {
 
 gpupool_status gp_api_pool_gc(gpupool_pool *pool) {
     GP_TRY(gp_pool_check(pool));
-    return gp_collect(pool, GP_MAY_WAIT, &(size_t){0});
+    return gp_collect(pool, GP_COLLECTING, &(size_t){0});
 }
 
 gpupool_status gp_api_gc(int device) {

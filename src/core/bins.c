@@ -23,3 +23,14 @@ gp_range *gp_bins_largest(const gp_bins *bins) {
             return bins->heads[word * 64 + 63 - __builtin_clzl(bins->filled[word])];
     return NULL;
 }
+
+gp_range *gp_bins_lowest(const gp_bins *bins, size_t size, size_t depth) {
+    gp_range *lowest = NULL;
+    GP_EACH_IDLE (range, bins, size) {
+        if (range->size >= size && (!lowest || range->address < lowest->address))
+            lowest = range;
+        if (!--depth)
+            break;
+    }
+    return lowest ? lowest : gp_bins_above(bins, gp_bin_of(size));
+}

@@ -48,8 +48,15 @@ class Traces(ToolTest):
                 capacity = result["peak_live_bytes"] * (1 + least_headroom(name))
                 self.assert_fits(name, "pages", capacity)
         self.assertEqual(total(pages, "device_waits"), 0)
-        self.assertLessEqual(total(pages, "waste_percent") / len(NAMES), 1.7)
-        self.assertLessEqual(total(pages, "driver_ms"), 300)
+        self.assertLessEqual(total(pages, "waste_percent") / len(NAMES), 1.0)
+        self.assertLessEqual(total(pages, "driver_ms"), 450)
+
+    def test_pages_stay_compact_on_a_busy_device(self):
+        options = "--passes", "20", "--lag", "1000"
+        pages = {name: self.replay(name, "pages", *options) for name in NAMES}
+        self.assertEqual(total(pages, "device_waits"), 0)
+        self.assertLessEqual(total(pages, "waste_percent") / len(NAMES), 1.9)
+        self.assertLessEqual(total(pages, "warm_driver_ms"), 50)
 
 
 if __name__ == "__main__":

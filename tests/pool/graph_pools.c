@@ -57,14 +57,14 @@ EACH(STREAM_KINDS, a_later_graph_frees_and_reuses_an_earlier_ones_output) {
     OK(cuGraphLaunch(backward, the.stream));
 }
 
-EACH(STREAM_KINDS, the_handle_alone_keeps_a_graph_pools_memory) {
+EACH(STREAM_KINDS, the_handle_alone_keeps_a_graph_pools_memory_until_a_collection) {
     gpupool_graph_pool *one = new_graph_pool(), *other = new_graph_pool();
     HOLDS(gpupool_graph_pool_id(one) && gpupool_graph_pool_id(one) != gpupool_graph_pool_id(other));
     SAME(take_from(one, 0), NULL);
     void *ptr = take_from(one, SIZE);
     work_on(the.stream, ptr, SIZE);
     give(ptr);
-    HOLDS(held_after_gc() >= SIZE && stats().graph_bytes >= SIZE);
+    HOLDS(stats().graph_bytes >= SIZE);
     HOLDS(!overlap(churn(the.stream, SIZE), ptr, SIZE));
     void *others = take_from(other, SIZE);
     HOLDS(!overlap(others, ptr, SIZE));

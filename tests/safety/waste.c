@@ -21,7 +21,7 @@ static size_t mib_held_after_gc(void) {
 }
 
 /* The early peak makes pages large, and then each small result could keep one alive. */
-Test(waste, small_survivors_do_not_strand_large_pages, .disabled = true) {
+Test(waste, small_survivors_do_not_strand_large_pages) {
     enum { PEAK_GIB = 60, BATCHES = 800, DRIVER_HOLDS_MIB = 2 * BATCHES };
     void *large[BATCHES];
     start();
@@ -47,7 +47,7 @@ static void *run_layer(size_t input_size, CUstream stream) {
 }
 
 /* As a server starts: from the largest batch down, a warm-up and at once a capture. */
-Test(waste, captures_on_a_busy_stream_share_their_graph_pool, .disabled = true) {
+Test(waste, captures_on_a_busy_stream_share_their_graph_pool) {
     gpupool_graph_pool *pool;
     start();
     CUstream stream = attached_stream();
@@ -81,7 +81,7 @@ static size_t use_growing_blocks(gpupool_pool *pool) {
     return stats.peak_alloc_bytes / MIB;
 }
 
-Test(waste, a_pool_inherits_no_peak_from_a_destroyed_one, .disabled = true) {
+Test(waste, a_pool_inherits_no_peak_from_a_destroyed_one) {
     gpupool_pool *earlier, *later;
     start();
     OK(gpupool_pool_create(&earlier, 0));
@@ -94,7 +94,7 @@ Test(waste, a_pool_inherits_no_peak_from_a_destroyed_one, .disabled = true) {
 }
 
 /* The reader never catches up, so every free stays pending. */
-Test(waste, pending_buffers_are_not_polled_one_by_one, .disabled = true) {
+Test(waste, pending_buffers_are_not_polled_one_by_one) {
     enum { ROUNDS = 3 };
     static void *buffers[4000];
     start();
@@ -111,10 +111,88 @@ Test(waste, pending_buffers_are_not_polled_one_by_one, .disabled = true) {
     cr_assert_leq(calls, 20, "%zu driver calls for each buffer", calls);
 }
 
-Test(waste, nearly_the_whole_device_in_one_request_is_quick, .disabled = true) {
+Test(waste, nearly_the_whole_device_in_one_request_is_quick) {
     start();
     uint64_t before = gpupool_sim_get_counters(0).nanoseconds;
     untouched_buffer(77 * GIB, NULL);
     size_t ms = (gpupool_sim_get_counters(0).nanoseconds - before) / 1000000;
     cr_assert_leq(ms, 250, "%zu ms of simulated time", ms);
+}
+
+/* Frees every other one of eight buffers, and asks for one that no gap holds. Returns the growth.
+ */
+static size_t growth_past_gaps(const char *options, size_t wanted) {
+    void *buffers[8];
+    OK(gpupool_configure(options));
+    for (size_t i = 0; i < COUNT(buffers); i++)
+        buffers[i] = untouched_buffer(128 * MIB, NULL);
+    for (size_t i = 0; i < COUNT(buffers); i += 2)
+        OK(gpupool_free_async(buffers[i], NULL));
+    size_t before = used_bytes(0);
+    untouched_buffer(wanted, NULL);
+    return used_bytes(0) - before;
+}
+
+Test(waste, a_job_may_move_pages_from_its_start) {
+    start();
+    cr_assert_eq(growth_past_gaps("", 200 * MIB), 0);
+}
+
+Test(waste, with_no_time_for_moves_a_pool_grows) {
+    start();
+    cr_assert_eq(growth_past_gaps("moves:0%", 200 * MIB), 200 * MIB);
+}
+
+Test(waste, but_not_past_its_slack) {
+    start();
+    cr_assert_eq(growth_past_gaps("moves:0%", 400 * MIB), 0);
+}
+
+Test(waste, nor_on_a_device_that_is_nearly_full) {
+    cr_assert_null(gpupool_sim_configure("free:1300MiB"));
+    start();
+    cr_assert_eq(growth_past_gaps("moves:0%", 200 * MIB), 0);
+}
+
+Test(waste, captures_on_different_streams_share_their_graph_pool) {
+    gpupool_graph_pool *shared;
+    start();
+    OK(gpupool_graph_pool_create(&shared));
+    for (int i = 0; i < 8; i++) {
+        CUstream stream = side_stream();
+        OK(gpupool_capture_begin(shared));
+        OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        use_temporary(256 * MIB, stream);
+        end_capture(stream);
+        OK(gpupool_capture_end());
+    }
+    cr_assert_eq(used_bytes(0), 256 * MIB);
+}
+
+Test(waste, a_broken_capture_gives_its_memory_back) {
+    CUgraph graph;
+    start();
+    CUstream stream = side_stream();
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    use_temporary(256 * MIB, stream);
+    cr_assert_neq(cuStreamSynchronize(stream), CUDA_SUCCESS);
+    cr_assert_neq(cuStreamEndCapture(stream, &graph), CUDA_SUCCESS);
+    while (used_bytes(0)) /* the driver lets go from a thread of its own */
+        OK(gpupool_gc(0));
+}
+
+Test(waste, a_graph_pool_with_no_graph_is_moved_and_collected) {
+    gpupool_graph_pool *pool;
+    void *buffers[3];
+    start();
+    OK(gpupool_graph_pool_create(&pool));
+    for (size_t i = 0; i < COUNT(buffers); i++)
+        OK(gpupool_graph_pool_alloc(pool, &buffers[i], 128 * MIB, NULL));
+    OK(gpupool_free_async(buffers[0], NULL));
+    OK(gpupool_free_async(buffers[2], NULL));
+    OK(gpupool_graph_pool_alloc(pool, &buffers[0], 256 * MIB, NULL));
+    cr_assert_leq(used_bytes(0), 392 * MIB);
+    free_all(buffers, 2, NULL);
+    OK(gpupool_gc(0));
+    cr_assert_eq(used_bytes(0), 0);
 }

@@ -34,9 +34,8 @@ static bool user_sets_moves(void) {
 /* A replay captures nothing, and its figures must not depend on the time. */
 static bool start_pool(const gpupool_rival_device *given) {
     device = given;
-    if (!user_sets_moves())
-        gpupool_set_option("moves", "100%");
-    return succeeded(gpupool_configure("publish:off,decay:off,captures:announced")) &&
+    return (user_sets_moves() || succeeded(gpupool_set_option("moves", "100%"))) &&
+           succeeded(gpupool_configure("publish:off,decay:off,captures:announced")) &&
            succeeded(gpupool_device_pool(&pool, 0));
 }
 

@@ -12,9 +12,7 @@ static gp_mutex pass_mutex = GP_MUTEX(GP_RANK_DECAY);
 static atomic_bool started, exiting;
 
 static uint64_t now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return gp_nanoseconds() / 1000000;
 }
 
 /* Only the preload can keep a release from blocking behind the program's work (order/launches.h).

@@ -3,6 +3,10 @@
 #include "pool/order/graph_pool.h"
 #include "pool/order/stream.h"
 
+enum { FITS_COMPARED = 32, MANY_GAPS = 160, MUCH_LARGER = 8 };
+#define MEDIUM_MAX (16 * GP_MIB)
+#define LONG_STRETCH (512 * GP_MIB)
+
 static void unshelve_one(gp_cache *cache, gp_range **shelf) {
     gp_range *block = *shelf;
     *shelf = block->bin_next;
@@ -20,9 +24,7 @@ static void unshelve(gp_cache *cache, uint64_t shelves) {
 
 void gp_cache_unpark(gp_cache *cache) {
     GP_ASSERT_LOCKED(cache);
-    if (cache->parked)
-        gp_cache_put_span(cache, cache->parked, cache->marks.latest);
-    cache->parked = NULL;
+    gp_cache_merge_parked(cache);
     unshelve(cache, UINT64_MAX);
 }
 
@@ -43,6 +45,29 @@ void gp_cache_unpark_for(gp_cache *cache, size_t size) {
     if (cache->shelves[shelf])
         unshelve_one(cache, &cache->shelves[shelf]);
     unshelve(cache, 1);
+}
+
+/* What stays at the peak is the idle ends of pages, about a page for each gap between buffers. The
+ * best fit spreads buffers over ever more gaps, and the lowest address keeps them together; but
+ * where lifetimes are random there are many gaps anyway, and the best fit fills them.
+ *
+ * A buffer smaller than a page could keep one alone once a much larger neighbour has gone. So where
+ * it is cut from a long stretch, it goes to the far end, beside others like it. */
+gp_range *gp_cache_take_large(gp_cache *cache, size_t size) {
+    gp_lane *lane = &cache->lanes[GP_LANE_LARGE];
+    gp_cache_merge_parked(cache);
+    gp_range *range = lane->idle.count > MANY_GAPS
+                          ? gp_bins_search(&lane->idle, size, FITS_COMPARED)
+                          : gp_bins_lowest(&lane->idle, size, FITS_COMPARED);
+    if (!range || !cache->spares)
+        return NULL;
+    if (size <= MEDIUM_MAX && range->size >= LONG_STRETCH && range->before->state != GP_HOLE &&
+        range->before->size >= size * MUCH_LARGER)
+        range = gp_span_take_end(lane, range, size, &cache->spares);
+    else
+        gp_span_take(lane, range, size, &cache->spares);
+    gp_table_insert(&cache->table, range);
+    return range;
 }
 
 void gp_cache_put(gp_cache *cache, gp_range *range, uint64_t stamp) {
@@ -98,7 +123,7 @@ void gp_cache_disown(gp_cache *cache) {
     if (cache->graph)
         gp_graph_drop(cache->graph);
     cache->graph = NULL;
-    cache->owned = cache->freed_unnamed = false;
+    cache->owned = cache->freed_unnamed = cache->eager = false;
     cache->key = cache->stream_key = GP_NO_KEY;
     cache->capture = 0;
     cache->stream = NULL;

@@ -65,6 +65,7 @@ typedef struct gp_cache {
     gp_context *context;
     struct gp_thread *thread; /* for a thread's cache, and for a per-thread stream's */
     struct gpupool_graph_pool *graph;
+    bool eager;       /* its graph pool has allocated from it outside a capture */
     uint64_t capture; /* the last that its graph pool has used it in */
 
     /* In the page move being planned: the highest stamp that it may lend, and that it does. */
@@ -204,21 +205,23 @@ GP_INLINE gp_range *gp_cache_take_parked(gp_cache *cache, size_t size) {
     return range;
 }
 
-/* Takes `size` bytes from the best fit and enters them in the table, if there is a spare record. */
-GP_INLINE gp_range *gp_cache_take_span(gp_cache *cache, size_t size) {
+GP_INLINE void gp_cache_merge_parked(gp_cache *cache) {
     if (cache->parked) {
         gp_cache_put_span(cache, cache->parked, cache->marks.latest);
         cache->parked = NULL;
     }
-    gp_lane *lane = &cache->lanes[size <= GP_SMALL_MAX];
+}
+
+/* These take `size` bytes from a lane and enter them in the table, if there is a spare record. */
+gp_range *gp_cache_take_large(gp_cache *cache, size_t size);
+
+GP_INLINE gp_range *gp_cache_take_small(gp_cache *cache, size_t size) {
+    gp_cache_merge_parked(cache);
+    gp_lane *lane = &cache->lanes[GP_LANE_SMALL];
     gp_range *range = gp_bins_find(&lane->idle, size);
     if (GP_UNLIKELY(!range || !cache->spares))
         return NULL;
-    /* A large buffer goes beside the smaller neighbour, so the rest can merge with the larger. */
-    if (size > GP_SMALL_MAX && range->size > size && range->after->size < range->before->size)
-        range = gp_span_take_end(lane, range, size, &cache->spares);
-    else
-        gp_span_take(lane, range, size, &cache->spares);
+    gp_span_take(lane, range, size, &cache->spares);
     gp_table_insert(&cache->table, range);
     return range;
 }

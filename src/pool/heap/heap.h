@@ -10,7 +10,8 @@
 typedef enum gp_urgency {
     GP_UNASKED,    /* it must not wait for the program's work, or hold that up */
     GP_MAY_WAIT,   /* the program's own call would have waited too */
-    GP_LAST_RESORT /* memory has run out, so graph pools with no graph give theirs as well */
+    GP_COLLECTING, /* the same, and graph pools with no graph give theirs as well */
+    GP_LAST_RESORT /* memory has run out */
 } gp_urgency;
 
 struct gp_request;
@@ -63,7 +64,8 @@ typedef struct gp_heap {
     uint64_t misses;
     size_t peak_used, peak_requested; /* as seen at misses */
     size_t device_free;               /* when last asked */
-    bool trim_wanted, decay_wanted;   /* at the next synchronous free */
+    bool contended; /* a miss has found idle memory that another stream had not finished with */
+    bool trim_wanted, decay_wanted; /* at the next synchronous free */
     struct gp_page_map *pages;
     size_t unverified_calls; /* see src/verify */
 } gp_heap;
@@ -78,7 +80,7 @@ extern gp_mutex gp_heaps_mutex; /* for adding one */
 
 /* Whether a cache of this graph pool, which may be NULL, gives up its idle memory. */
 static inline bool gp_graph_lets_go(const gpupool_graph_pool *graph, gp_urgency urgency) {
-    return !graph || (urgency == GP_LAST_RESORT && !graph->graphs);
+    return !graph || (urgency >= GP_COLLECTING && !graph->graphs);
 }
 
 static inline bool gp_heap_is(const gp_heap *heap, gpupool_kind kind) {

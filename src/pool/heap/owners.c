@@ -71,38 +71,66 @@ bool gp_streams_use_pages(const gpupool_pool *pool) {
     return pool->has_vmm && gp_option(GP_OPTION_BACKING) == GP_BACKING_PAGES;
 }
 
-/* A capture cannot wait for work outside it, so it uses a cache only if that work is done. */
+/* A capture cannot wait for work outside it, so it uses a cache only if that work is done; or if
+ * that can only be work on earlier graphs' buffers, which the user orders before the next graph. */
 static bool can_use(gp_cache *cache, const gp_stream *stream, uint64_t capture) {
-    return (capture ? cache->capture == capture : cache->stream_key == stream->key) ||
+    return (capture ? cache->capture == capture || (cache->graph->shared && !cache->eager)
+                    : cache->stream_key == stream->key) ||
            gp_marks_poll(cache);
 }
 
 /* It knows its stream only by the handle, which may have been a destroyed stream's. */
-static void take_cache(gp_cache *cache, const gp_stream *stream, uint64_t capture, bool attached) {
-    if (attached && !cache->attached)
+static void take_cache(gp_cache *cache, const gp_stream *stream, uint64_t capture) {
+    bool attached = gp_stream_is_attached(stream), same = gp_stream_has_handle_of(stream, cache);
+    uint64_t key = capture && same ? cache->stream_key : stream->key;
+    if (!same || (attached && !cache->attached))
         gp_cache_note_stream_replaced(cache);
     give_to_stream(stream, cache);
     gp_cache_set_attached(cache, attached);
+    cache->stream_key = key;
     cache->capture = capture;
+}
+
+/* Of the caches that earlier captures left on other streams, the one with most that is idle. */
+static gp_cache *left_by_earlier_capture(gp_heap *heap, const gpupool_graph_pool *graph,
+                                         const gp_stream *stream, uint64_t capture) {
+    gp_cache *best = NULL;
+    size_t most = 0;
+    GP_EACH_CACHE (cache, heap) {
+        GP_SCOPED_SPIN(&cache->lock);
+        size_t idle = cache->reserved - gp_cache_used(cache);
+        if (cache->graph == graph && cache->capture != capture &&
+            cache->context == stream->context && idle > most && can_use(cache, stream, capture)) {
+            best = cache;
+            most = idle;
+        }
+    }
+    return best;
 }
 
 gpupool_status gp_graph_cache(gp_heap *heap, gpupool_graph_pool *graph, const gp_stream *stream,
                               uint64_t capture, gp_cache **cache) {
-    bool attached = gp_stream_is_attached(stream);
     for (*cache = heap->caches; *cache; *cache = (*cache)->next) {
         if ((*cache)->graph != graph || !gp_stream_has_handle_of(stream, *cache))
             continue;
         GP_SCOPED_SPIN(&(*cache)->lock);
         if (can_use(*cache, stream, capture)) {
-            take_cache(*cache, stream, capture, attached);
+            take_cache(*cache, stream, capture);
             return GPUPOOL_OK;
         }
+    }
+    if (capture && gp_is_only_announcement(graph) &&
+        (*cache = left_by_earlier_capture(heap, graph, stream, capture))) {
+        GP_SCOPED_SPIN(&(*cache)->lock);
+        gp_marks_cover(*cache, (*cache)->attached);
+        take_cache(*cache, stream, capture);
+        return GPUPOOL_OK;
     }
     gp_heap_tidy(heap, false);
     GP_TRY(gp_heap_vacant_cache(heap, cache));
     GP_SCOPED_SPIN(&(*cache)->lock);
     (*cache)->graph = gp_graph_keep(graph);
-    take_cache(*cache, stream, capture, attached);
+    take_cache(*cache, stream, capture);
     return GPUPOOL_OK;
 }
 

@@ -105,14 +105,21 @@ void gp_pending_retire_for_claim(gp_heap *heap, const gpupool_graph_pool *graph,
     }
 }
 
-static bool is_in_order(const gp_hold *hold, const gp_hold *first, const gp_cache *borrower) {
-    return first->cache == borrower && marks_take_over(hold, first->range);
+/* What a borrower's stream must wait for. Its cache is locked. */
+static const gp_after *work_before(gp_hold *hold, const gp_hold *first, const gp_cache *borrower) {
+    static const gp_after none;
+    if (!marks_take_over(hold, first->range))
+        return &hold->work;
+    if (first->cache == borrower)
+        return &none;
+    uint64_t stamp = gp_marks_stamp(first->cache);
+    gp_marks_poll(first->cache);
+    return gp_marks_work(first->cache, stamp);
 }
 
 static bool can_order_behind(gp_hold *first, const gp_cache *borrower) {
     for (gp_hold *hold = first; hold; hold = hold->next)
-        if (!graph_has_let_go(hold) ||
-            !(is_in_order(hold, first, borrower) || gp_after_can_order(&hold->work)))
+        if (!graph_has_let_go(hold) || !gp_after_can_order(work_before(hold, first, borrower)))
             return false;
     return true;
 }
@@ -129,9 +136,8 @@ static bool would_help(const gp_hold *first, const gp_request *request, size_t m
 /* With both caches locked. */
 static gpupool_status take_pending(gp_request *request, gp_hold **link, size_t most) {
     gp_cache *own = request->cache;
-    for (const gp_hold *hold = *link; hold; hold = hold->next)
-        if (!is_in_order(hold, *link, own))
-            GP_TRY(gp_after_order(&hold->work, request->stream));
+    for (gp_hold *hold = *link; hold; hold = hold->next)
+        GP_TRY(gp_after_order(work_before(hold, *link, own), request->stream));
     uint64_t stamp = gp_marks_note(own, 0);
     gp_buffer buffer = unlink_pending(own->heap, link);
     gp_buffer_clear(buffer.cache, buffer.range);

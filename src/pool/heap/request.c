@@ -104,7 +104,8 @@ void gp_request_try_own_cache(gp_request *request) {
     } else if (request->alignment == GP_QUANTUM && gp_spares_reserve(&cache->spares, 1)) {
         gp_table_make_room(&cache->table);
         if ((range = gp_cache_take_parked(cache, request->size)) ||
-            (range = gp_cache_take_span(cache, request->size)))
+            (range = request->size > GP_SMALL_MAX ? gp_cache_take_large(cache, request->size)
+                                                  : gp_cache_take_small(cache, request->size)))
             hand_out(request, range);
     }
 }

@@ -5,7 +5,7 @@
 
 #include "pool/heap/cache.h"
 
-enum { GP_ROUTE_BITS = 12, GP_HINT_COUNT = 1 << 17 };
+enum { GP_ROUTE_BITS = 15, GP_HINT_COUNT = 1 << 17 };
 
 extern GP_HIDDEN gp_cache *_Atomic gp_routes[1 << GP_ROUTE_BITS];
 

@@ -32,8 +32,11 @@ static gpupool_status route_slowly(gp_request *request, gpupool_pool *pool,
         (gp_heap_key){pages ? &gp_pages : &gp_stream_blocks, 0, pool, pages ? NULL : context},
         &heap));
     GP_SCOPED_HEAP(heap);
-    return graph ? gp_graph_cache(heap, graph, stream, capture, &request->cache)
-                 : gp_stream_cache(heap, stream, &request->cache);
+    if (!graph)
+        return gp_stream_cache(heap, stream, &request->cache);
+    GP_TRY(gp_graph_cache(heap, graph, stream, capture, &request->cache));
+    request->cache->eager |= !capture;
+    return GPUPOOL_OK;
 }
 
 static gpupool_status identify_and_allocate(gp_request *request, void **ptr, gpupool_pool *pool,

@@ -80,6 +80,18 @@ static gpupool_status find_live(const void *ptr, gp_buffer *buffer) {
     return gp_buffer_find_live(ptr, false, buffer);
 }
 
+gpupool_status gp_free_ordered(void *ptr, CUstream handle) {
+    gp_buffer buffer;
+    GP_TRY(find_live(ptr, &buffer));
+    gp_cache *cache = buffer.cache;
+    if (cache->lazy_stream == (uintptr_t)handle &&
+        !(buffer.range->flags & (GP_STREAM_REPLACED | GP_UNCACHED)) &&
+        !gp_stream_may_be_capturing(cache))
+        return free_into_own_cache(&buffer);
+    gp_buffer_begin_free(&buffer);
+    return gp_free_on_stream(&buffer, handle);
+}
+
 gpupool_status gp_free_unnamed(void *ptr, bool vouched) {
     gp_buffer buffer;
     if (!ptr)

@@ -174,8 +174,8 @@ bool gp_after_is_done(gp_after *after) {
 gpupool_status gp_after_order(const gp_after *after, CUstream stream) {
     if (is_known_done(after))
         return GPUPOOL_OK;
-    if (!gp_context_try_visit(after->context, after->context_id))
-        return gp_fail(GPUPOOL_ERROR_OUT_OF_MEMORY, "the idle memory's context is changing");
+    if (!after->event || !gp_context_try_visit(after->context, after->context_id))
+        return gp_fail(GPUPOOL_ERROR_OUT_OF_MEMORY, "the idle memory is not finished with");
     CUresult result = gp_cu.stream_wait_event(stream, after->event->handle, 0);
     gp_context_end_visit(after->context);
     return gp_check(result, "order two streams");

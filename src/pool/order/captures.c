@@ -79,6 +79,11 @@ struct gpupool_graph_pool *gp_announced_graph_pool(void) {
     return own ? own->shared : NULL;
 }
 
+bool gp_is_only_announcement(const struct gpupool_graph_pool *shared) {
+    GP_SCOPED_LOCK(&announcements_mutex);
+    return announcements.count == 1 && own_announcement() && announcements.items->shared == shared;
+}
+
 /* A relaxed capture may end on another thread. */
 bool gp_announcement_remove(struct gpupool_graph_pool **shared) {
     GP_SCOPED_LOCK(&announcements_mutex);

@@ -64,6 +64,9 @@ bool gp_announcement_add(struct gpupool_graph_pool *shared);
 bool gp_announcement_remove(struct gpupool_graph_pool **shared);
 struct gpupool_graph_pool *gp_announced_graph_pool(void);
 
+/* Whether this thread has named the pool, and no other capture has been announced. */
+bool gp_is_only_announcement(const struct gpupool_graph_pool *shared);
+
 /* A free may act on a stream that its caller did not name, and which another thread is about to
  * detach, or to stop capturing. Both wait for a free that has the streams pinned, so it must not
  * wait for the device meanwhile. Pins nest. */

@@ -7,6 +7,7 @@
 #define GP_PAGES_PAGE_MAP_H
 
 #include "pool/heap/heap.h"
+#include "pool/pages/budget.h"
 
 typedef struct gp_page {
     CUmemGenericAllocationHandle handle;
@@ -38,6 +39,7 @@ typedef struct gp_page_map {
     gp_page *unmapped; /* pages that are still to be released */
     CUmemAllocationProp properties;
     bool proven; /* pages with those properties have been mapped */
+    gp_move_budget budget;
     gp_bins holes;
 } gp_page_map;
 

@@ -8,19 +8,22 @@
 #include <stdlib.h>
 
 /* The driver's cost is per page, whatever its size, while the idle part of a page in use is waste.
- * So pages are a fixed share of the pool's peak, and shrink again as memory runs short. */
-#define PAGE_LEAST (6 * GP_MIB)
-#define PAGE_MOST (64 * GP_MIB)
-enum { PAGES_PER_PEAK = 300, PAGES_PER_ROOM = 1024 };
+ * So pages are a fixed share of the pool's peak, and shrink again as memory runs short. A job whose
+ * peak is still low may be at its start, and gets a larger share. */
+#define PAGE_USUAL (6 * GP_MIB)
+#define PAGE_MOST (16 * GP_MIB)
+enum { PAGES_PER_PEAK = 700, PAGES_PER_LOW_PEAK = 64, PAGES_PER_ROOM = 1024 };
+enum { PAGES_PER_REQUEST = 4096, CACHES_PER_CHUNK = 64 };
 
-/* Within this share of its peak of live bytes, the pool grows rather than move pages. */
-enum { GROWTH_PER_PEAK = 200 };
+/* To save time the pool grows only while it leaves this share of what it could have. */
+enum { ROOM_KEPT = 8 };
 
 typedef struct move {
     gp_request *request;
     gp_heap *heap;
     gp_lane *lane; /* that gets the result */
     size_t size;
+    bool for_small; /* buffers, which would pin the pages of large ones if they lay among them */
     size_t device_free;
     size_t page_size; /* for new pages */
     uint64_t stamp;   /* of the result */
@@ -45,9 +48,12 @@ static size_t room_for(const move *plan, size_t size) {
 static void choose_anchor(move *plan) {
     gp_page_map *map = plan->heap->pages;
     GP_EACH_IDLE (hole, &map->holes, 0) {
-        if (!hole->left)
+        if (!hole->left ||
+            (!plan->request->after_oom && plan->for_small != (hole->left->index == GP_LANE_SMALL)))
             continue;
         gp_run run = gp_run_before(hole);
+        if (run.extent.size > 2 * PAGE_MOST && gp_run_is_last_choice(&run, plan->request->cache))
+            continue;
         gp_extent needed = {hole->address, room_for(plan, gp_excess(plan->size, run.extent.size))};
         if (run.extent.size >= plan->anchor.extent.size && needed.size < hole->size &&
             !gp_page_map_obstacle(map, needed)) {
@@ -101,12 +107,22 @@ static gpupool_status choose_sources(move *plan) {
     return GPUPOOL_OK;
 }
 
+static bool is_better_to_grow(const move *plan, size_t reserved) {
+    gp_heap *heap = plan->heap;
+    size_t room = gp_min(plan->device_free, gp_pool_room(heap->pool));
+    double slack = (double)heap->peak_used * (double)gp_option(GP_OPTION_SLACK) / GP_MILLION;
+    return !plan->request->after_oom && !gp_moves_are_affordable(&heap->pages->budget) &&
+           reserved + missing(plan) <= heap->peak_used + (size_t)slack &&
+           room >= missing(plan) + (room + reserved) / ROOM_KEPT;
+}
+
 static gpupool_status choose(move *plan, size_t reserved) {
     gp_runs_begin(plan->heap, plan->request, GP_UNASKED);
-    GP_TRY(gp_runs_list(plan->heap, plan->request->after_oom ? 0 : GP_SMALL_MAX, plan->size,
-                        &plan->sources));
-    for (size_t i = 0; i < plan->sources.count; i++) {
-        if (plan->sources.items[i].extent.size >= plan->size) {
+    GP_TRY(gp_runs_list(plan->request->cache, plan->request->after_oom ? 0 : GP_SMALL_MAX,
+                        plan->size, &plan->sources));
+    for (size_t i = 0; i < plan->sources.count && !plan->for_small; i++) {
+        if (plan->sources.items[i].extent.size >= plan->size &&
+            !gp_run_is_last_choice(&plan->sources.items[i], plan->request->cache)) {
             plan->anchor = plan->sources.items[i];
             plan->anchor.extent.size = plan->size;
             plan->sources.count = 0;
@@ -118,8 +134,7 @@ static gpupool_status choose(move *plan, size_t reserved) {
         plan->hole = NULL;
     else if (!plan->hole)
         GP_TRY(start_island(plan));
-    size_t peak = plan->heap->peak_used;
-    if (!plan->request->after_oom && reserved + missing(plan) <= peak + peak / GROWTH_PER_PEAK)
+    if (is_better_to_grow(plan, reserved))
         plan->sources.count = 0;
     return choose_sources(plan);
 }
@@ -163,6 +178,13 @@ static gpupool_status prepare(move *plan, size_t reserved) {
     GP_TRY(check_room(plan));
     GP_TRY(gp_heap_reserve_records(plan->heap, plan->sources.count + 2));
     GP_TRY(order(plan));
+    /* A graph keeps all that it is given, and a stream needs only a chunk of a page. So both borrow
+     * their part from the commons. */
+    gp_cache *own = plan->request->cache;
+    bool shared =
+        plan->request->capturing || (plan->for_small && plan->stamp <= own->marks.finished);
+    plan->lane = &(shared ? plan->heap->commons : own)->lanes[plan->for_small];
+    plan->stamp = shared ? 0 : plan->stamp;
     plan->anchor.first = plan->anchor.extent.size ? gp_run_gather(&plan->anchor, plan->lane) : NULL;
     for (size_t i = 0; i < plan->sources.count; i++)
         plan->sources.items[i].first = gp_run_gather(&plan->sources.items[i], plan->lane);
@@ -197,9 +219,14 @@ static void finish(move *plan, bool mapped) {
 
 static gpupool_status carry_out(move *plan) {
     gp_heap *heap = plan->heap;
+    size_t moved = plan->layout.pages.count;
     gpupool_status status = plan->hole ? create_pages(plan) : GPUPOOL_OK;
+    uint64_t began = gp_nanoseconds();
     if (plan->hole && status == GPUPOOL_OK)
         status = gp_page_map_place(heap, &plan->layout);
+    if (moved)
+        gp_moves_charge(&heap->pages->budget, moved,
+                        (gp_nanoseconds() - began) * moved / plan->layout.pages.count);
     gp_heap_freeze(heap);
     finish(plan, status == GPUPOOL_OK);
     gp_heap_thaw(heap);
@@ -220,29 +247,32 @@ static gpupool_status carry_out(move *plan) {
 static size_t choose_page_size(const gp_request *request, size_t device_free) {
     const gp_heap *heap = request->cache->heap;
     size_t granule = heap->pages->granule;
-    if (request->after_oom || request->size <= granule)
-        return granule;
     size_t room = gp_excess(gp_min(device_free, gp_pool_room(heap->pool)), request->size);
-    size_t size = gp_min(gp_max(heap->peak_used / PAGES_PER_PEAK, PAGE_LEAST), PAGE_MOST);
-    return gp_round_up(gp_max(gp_min(size, room / PAGES_PER_ROOM), 1), granule);
+    size_t size = gp_max(heap->peak_used / PAGES_PER_PEAK,
+                         gp_min(heap->peak_used / PAGES_PER_LOW_PEAK, PAGE_USUAL));
+    size = request->after_oom ? 0 : gp_min(size, room / PAGES_PER_ROOM);
+    size = gp_min(gp_max(size, request->size / PAGES_PER_REQUEST), PAGE_MOST);
+    return gp_round_up(gp_max(size, 1), granule);
 }
 
 gpupool_status gp_pages_assemble(gp_request *request, size_t size) {
     gp_heap *heap = request->cache->heap;
     GP_TRY(gp_page_map_open(heap));
-    size_t earlier_peak = heap->peak_used, reserved = gp_heap_usage(heap, request->size).reserved;
-    /* A graph keeps all that it is given, so it borrows just its part from the commons. */
-    gp_cache *receiver = request->capturing ? heap->commons : request->cache;
+    size_t earlier_peak = heap->peak_used;
+    gp_usage usage = gp_heap_usage(heap, request->size);
+    bool for_small = request->size <= GP_SMALL_MAX && !request->after_oom;
+    if (for_small) /* a plan looks at every cache, so it serves a share of them */
+        size *= 1 + usage.caches / CACHES_PER_CHUNK;
     /* A single page fails as quickly as the question. */
     size_t device_free = size > heap->pages->granule ? gp_device_free_bytes(NULL) : SIZE_MAX;
     move plan = {.request = request,
                  .heap = heap,
-                 .lane = &receiver->lanes[GP_LANE_LARGE],
+                 .for_small = for_small,
                  .size = size,
                  .device_free = device_free,
                  .page_size = choose_page_size(request, device_free)};
     gp_heap_freeze(heap);
-    gpupool_status status = prepare(&plan, reserved);
+    gpupool_status status = prepare(&plan, usage.reserved);
     gp_heap_thaw(heap);
     if (status == GPUPOOL_OK)
         status = carry_out(&plan);

@@ -8,7 +8,7 @@
 #include "pool/pages/runs.h"
 #include <stdlib.h>
 
-/* Small buffers come from chunks, which a stream takes as it would a large buffer. */
+/* Small buffers have pages of their own, which streams take from each other a chunk at a time. */
 static size_t piece_size(const gp_request *request) {
     return request->size <= GP_SMALL_MAX ? GP_CHUNK : request->size;
 }
@@ -17,8 +17,7 @@ static gpupool_status borrow_piece(gp_request *request) {
     size_t size = piece_size(request);
     gp_need need = {
         .least = request->after_oom ? request->size : size, .most = SIZE_MAX, .take = size};
-    /* A graph's pages never move, so a chunk cut from a freed buffer would spoil it for reuse. */
-    need.own_lane_only = request->capturing && request->size <= GP_SMALL_MAX && !request->after_oom;
+    need.own_lane_only = !request->after_oom;
     return gp_borrow(request, need);
 }
 
@@ -29,11 +28,21 @@ static gpupool_status search_own_lane(gp_request *request) {
     return range ? gp_request_serve(request, range) : GPUPOOL_OK;
 }
 
+/* See gp_run_is_last_choice. */
+static bool has_pages_to_use_first(const gp_request *request) {
+    gp_cache *own = request->cache;
+    if (!own->heap->contended || request->size <= GP_SMALL_MAX || own->graph || request->after_oom)
+        return false;
+    GP_SCOPED_SPIN(&own->lock);
+    const gp_range *largest = gp_bins_largest(&own->lanes[GP_LANE_LARGE].idle);
+    return largest && largest->size >= 2 * GP_CHUNK;
+}
+
 static gpupool_status reuse(gp_request *request) {
     gp_need fragment = {
         .least = request->size, .most = SIZE_MAX, .own_lane_only = true, .largest = true};
     GP_TRY(search_own_lane(request));
-    if (!request->address)
+    if (!request->address && !has_pages_to_use_first(request))
         GP_TRY(borrow_piece(request));
     if (!request->address && request->size <= GP_SMALL_MAX)
         GP_TRY(gp_borrow(request, fragment));
@@ -80,7 +89,7 @@ static gpupool_status vacate_idle_pages(gp_heap *heap, gp_urgency urgency, gp_ru
         if (cache->graph && gp_graph_lets_go(cache->graph, urgency))
             gp_marks_cover_context(cache);
     gp_runs_begin(heap, NULL, urgency);
-    GP_TRY(gp_runs_list(heap, 0, SIZE_MAX, runs));
+    GP_TRY(gp_runs_list(heap->commons, 0, SIZE_MAX, runs));
     for (size_t i = 0; i < runs->count; i++) {
         gp_run *run = &runs->items[i];
         run->extent = gp_run_whole_pages(heap->pages, run, SIZE_MAX);

@@ -20,9 +20,12 @@ static uint64_t lendable_stamp(gp_cache *cache, const gp_request *request, gp_ur
 void gp_runs_begin(gp_heap *heap, const gp_request *request, gp_urgency urgency) {
     GP_EACH_CACHE (cache, heap) {
         cache->may_lend =
-            cache->reserved > gp_cache_used(cache) && gp_graph_lets_go(cache->graph, urgency);
+            cache->reserved > gp_cache_used(cache) &&
+            gp_graph_lets_go(cache->graph,
+                             request && request->cache == cache ? GP_COLLECTING : urgency);
         cache->lends_through = cache->may_lend ? lendable_stamp(cache, request, urgency) : 0;
         cache->lent_through = 0;
+        heap->contended |= request && cache->may_lend && cache->lends_through != UINT64_MAX;
         cache->keeps_chunks = request && !gp_shares_chunks(cache, request);
     }
 }
@@ -82,22 +85,23 @@ static bool list_run_at(part seed, size_t least_bin, size_t enough, gp_runs *run
     return !useful || GP_PUSH(*runs, run);
 }
 
-static int by_size(const void *a, const void *b) {
+static int by_preference(const void *a, const void *b, void *own) {
     gp_extent first = ((const gp_run *)a)->extent, second = ((const gp_run *)b)->extent;
-    if (first.size != second.size)
-        return first.size < second.size ? -1 : 1;
+    int order = gp_run_is_last_choice(a, own) - gp_run_is_last_choice(b, own);
+    if (order || first.size != second.size)
+        return order ? order : first.size < second.size ? -1 : 1;
     return first.address < second.address ? -1 : 1;
 }
 
-gpupool_status gp_runs_list(gp_heap *heap, size_t least, size_t enough, gp_runs *runs) {
-    GP_EACH_CACHE (cache, heap)
+gpupool_status gp_runs_list(gp_cache *own, size_t least, size_t enough, gp_runs *runs) {
+    GP_EACH_CACHE (cache, own->heap)
         for (int lane = 0; lane < GP_LANES && lends(&cache->lanes[lane]); lane++)
             GP_EACH_IDLE (range, &cache->lanes[lane].idle, least)
                 if (!list_run_at((part){range, &cache->lanes[lane]}, gp_bin_of(least), enough,
                                  runs))
                     return gp_fail_host_memory();
     if (runs->count)
-        qsort(runs->items, runs->count, sizeof *runs->items, by_size);
+        qsort_r(runs->items, runs->count, sizeof *runs->items, by_preference, own);
     return GPUPOOL_OK;
 }
 

@@ -17,9 +17,16 @@ typedef GP_VECTOR(gp_run) gp_runs;
 /* Decides what each cache may lend to a request, or with NULL, to a collection. */
 void gp_runs_begin(gp_heap *heap, const gp_request *request, gp_urgency urgency);
 
-/* Lists, smallest first, the runs that hold a whole page or `enough` bytes. It looks only around
- * idle ranges of about `least` bytes or more. */
-gpupool_status gp_runs_list(gp_heap *heap, size_t least, size_t enough, gp_runs *runs);
+/* What a busy stream lends it may not get back in time, and must then grow. So once that has been
+ * seen, a stream uses up its own idle pages first, and holds no more than its own peak. */
+static inline bool gp_run_is_last_choice(const gp_run *run, const gp_cache *own) {
+    const gp_cache *cache = run->lane->cache;
+    return own->heap->contended && cache != own && cache->owned && cache != own->heap->commons;
+}
+
+/* Lists, smallest first but with the last choices last, the runs that hold a whole page or `enough`
+ * bytes. It looks only around idle ranges of about `least` bytes or more. */
+gpupool_status gp_runs_list(gp_cache *own, size_t least, size_t enough, gp_runs *runs);
 
 /* The run that ends where a hole begins; it may be empty. */
 gp_run gp_run_before(gp_range *hole);

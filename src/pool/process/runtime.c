@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 atomic_uint gp_detours = GP_DETOUR_OPTIONS | GP_DETOUR_UNANNOUNCED;
@@ -65,6 +66,12 @@ gpupool_status gp_runtime_primary_context(int device, CUcontext *context) {
         result = gp_cu.primary_retain(&retained[device], device);
     *context = retained[device];
     return gp_check(result, "get the device's primary context");
+}
+
+uint64_t gp_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 bool gp_runtime_spawn(void *(*run)(void *), const char *name) {

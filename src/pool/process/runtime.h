@@ -37,6 +37,8 @@ void gp_runtime_note_fork(void);
 bool gp_runtime_preloaded(void);
 void gp_runtime_set_preloaded(bool reports);
 
+uint64_t gp_nanoseconds(void);
+
 /* Starts a detached thread that takes no signals. */
 bool gp_runtime_spawn(void *(*run)(void *), const char *name);
 
