@@ -49,14 +49,15 @@ void gp_cache_unpark_for(gp_cache *cache, size_t size) {
 
 /* What stays at the peak is the idle ends of pages, about a page for each gap between buffers. The
  * best fit spreads buffers over ever more gaps, and the lowest address keeps them together; but
- * where lifetimes are random there are many gaps anyway, and the best fit fills them.
+ * where lifetimes are random there are many gaps anyway, and the best fit fills them. It
+ * also does better with the small pages of a device that is filling up.
  *
  * A buffer smaller than a page could keep one alone once a much larger neighbour has gone. So where
  * it is cut from a long stretch, it goes to the far end, beside others like it. */
 gp_range *gp_cache_take_large(gp_cache *cache, size_t size) {
     gp_lane *lane = &cache->lanes[GP_LANE_LARGE];
     gp_cache_merge_parked(cache);
-    gp_range *range = lane->idle.count > MANY_GAPS
+    gp_range *range = lane->idle.count > MANY_GAPS || cache->short_of_room
                           ? gp_bins_search(&lane->idle, size, FITS_COMPARED)
                           : gp_bins_lowest(&lane->idle, size, FITS_COMPARED);
     if (!range || !cache->spares)

@@ -71,6 +71,7 @@ typedef struct gp_cache {
     /* In the page move being planned: the highest stamp that it may lend, and that it does. */
     uint64_t lends_through, lent_through;
     bool may_lend, keeps_chunks;
+    bool short_of_room; /* as its heap was at its last such plan */
     struct gp_heap *heap;
     struct gp_cache *next, *next_of_thread;
     uint64_t filled_shelves;       /* a bit for each that may hold something */

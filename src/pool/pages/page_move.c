@@ -107,9 +107,13 @@ static gpupool_status choose_sources(move *plan) {
     return GPUPOOL_OK;
 }
 
+static size_t room_left(const move *plan) {
+    return gp_min(plan->device_free, gp_pool_room(plan->heap->pool));
+}
+
 static bool is_better_to_grow(const move *plan, size_t reserved) {
     gp_heap *heap = plan->heap;
-    size_t room = gp_min(plan->device_free, gp_pool_room(heap->pool));
+    size_t room = room_left(plan);
     double slack = (double)heap->peak_used * (double)gp_option(GP_OPTION_SLACK) / GP_MILLION;
     return !plan->request->after_oom && !gp_moves_are_affordable(&heap->pages->budget) &&
            reserved + missing(plan) <= heap->peak_used + (size_t)slack &&
@@ -174,6 +178,8 @@ static gpupool_status order(move *plan) {
 
 static gpupool_status prepare(move *plan, size_t reserved) {
     GP_TRY(gp_heap_reserve_records(plan->heap, 1));
+    if (plan->device_free != SIZE_MAX)
+        plan->request->cache->short_of_room = room_left(plan) < reserved;
     GP_TRY(choose(plan, reserved));
     GP_TRY(check_room(plan));
     GP_TRY(gp_heap_reserve_records(plan->heap, plan->sources.count + 2));
