@@ -2,6 +2,7 @@
 
 #include "layers/toy.h"
 #include "pool/order/stream.h"
+#include <stdlib.h>
 
 static uint64_t next_in_slot_of(uint64_t key) {
     uint64_t next = key + 1;
@@ -26,7 +27,7 @@ Test(routes, lead_to_a_cache_only_while_it_has_the_key) {
 
 Test(routes, keys_that_collide_never_lead_to_the_wrong_cache) {
     enum { CACHES = 20 };
-    static gp_cache caches[CACHES];
+    gp_cache *caches = calloc(CACHES, sizeof *caches);
     uint64_t key = 1;
     for (int i = 0; i < CACHES; i++) {
         caches[i].key = key = next_in_slot_of(key);
@@ -41,6 +42,7 @@ Test(routes, keys_that_collide_never_lead_to_the_wrong_cache) {
         found += cache != NULL;
     }
     cr_assert_gt(found, 1);
+    free(caches);
 }
 
 Test(routes, of_two_hints_this_threads_comes_first) {
