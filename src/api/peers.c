@@ -1,8 +1,8 @@
 /* Other devices' access to a device's stream-ordered memory. */
+#include "pool/order/peers.h"
 #include "api/entries.h"
 #include "pool/heap/owners.h"
 #include "pool/ops/start.h"
-#include "pool/order/peers.h"
 #include "pool/pages/pages.h"
 
 /* Retains it only if that is needed to make it. */
