@@ -124,3 +124,14 @@ Test(waits, a_blocking_stream_lends_what_it_has_finished_with) {
     written_buffer(8 * MIB, attached_stream());
     cr_assert_eq(used_bytes(0), before);
 }
+
+Test(waits, a_free_does_not_put_a_recorded_blocking_stream_behind_the_legacy_one) {
+    start();
+    CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+    void *buffer = written_buffer(4 * KIB, NULL);
+    OK(gpupool_record_stream(buffer, blocking));
+    OK(gpupool_sim_await(NULL, 1));
+    OK(gpupool_free_async(buffer, NULL));
+    OK(cuStreamSynchronize(blocking));
+    gpupool_sim_set_flag(1);
+}

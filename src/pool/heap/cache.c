@@ -101,10 +101,6 @@ void gp_cache_set_attached(gp_cache *cache, bool attached) {
     GP_ASSERT_HOLDS(GP_RANK_HEAP);
     GP_ASSERT_LOCKED(cache);
     bool lazy = attached && !cache->graph;
-    unsigned flags = CU_STREAM_NON_BLOCKING;
-    if (attached && cache->stream)
-        gp_cu.stream_get_flags(cache->stream, &flags);
-    cache->blocking = !(flags & CU_STREAM_NON_BLOCKING);
     cache->attached = attached;
     cache->lazy = lazy;
     cache->lazy_key = lazy ? lazy_key_of(cache) : GP_NO_KEY;

@@ -57,7 +57,6 @@ typedef struct gp_cache {
 
     /* Its owner. These change only under both its own lock and the heap's. */
     bool owned, attached;
-    bool blocking;        /* its stream is attached, and ordered with the legacy one */
     _Atomic uint64_t key; /* its route by stream id, or GP_NO_KEY */
     uint64_t stream_key;  /* as in gp_stream */
     uint64_t green_id;    /* likewise */

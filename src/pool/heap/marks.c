@@ -57,8 +57,7 @@ void gp_marks_cover(gp_cache *cache, bool alive) {
     gp_marks *marks = &cache->marks;
     bool lacks_event = marks->count && !marks->pending[marks->count - 1].work.event;
     bool on_stream = (marks->latest == marks->next || lacks_event) && alive && cache->stream &&
-                     !may_be_read_elsewhere(cache) &&
-                     (!cache->blocking || gp_legacy_stream_is_idle(cache->context));
+                     !may_be_read_elsewhere(cache);
     if (marks->latest == marks->next && on_stream) {
         gp_after_shared_stream(add_mark(marks), cache->context, cache->stream);
     } else if (marks->latest == marks->next) {

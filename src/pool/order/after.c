@@ -112,11 +112,31 @@ static bool may_be_capturing(CUstream stream) {
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+/* An event on a blocking stream of the library's own comes after the legacy stream's work, and
+ * makes nothing else wait for more than it would have. */
+static bool legacy_stream_is_idle(gp_context *context) {
+    gp_after work = {0};
+    CUstream stream;
+    GP_SCOPED_TRY_ENTER(entry, context);
+    if (entry.status == GPUPOOL_OK &&
+        gp_context_own_stream(context, CU_STREAM_DEFAULT, &stream) == CUDA_SUCCESS)
+        gp_after_stream(&work, context, stream);
+    return gp_after_is_done_at_once(&work);
+}
+
+/* An event on a blocking stream puts that stream behind the legacy one. */
+static bool event_would_hold_up(gp_context *context, CUstream stream) {
+    unsigned flags = CU_STREAM_NON_BLOCKING;
+    if (stream)
+        gp_cu.stream_get_flags(stream, &flags);
+    return !(flags & CU_STREAM_NON_BLOCKING) && !legacy_stream_is_idle(context);
+}
+
 /* Recording an event in a capture does it no harm, but asking about that event would. */
 void gp_after_shared_stream(gp_after *after, gp_context *context, CUstream stream) {
     bool recorded = gp_context_try_visit(context, context->id);
     if (recorded) {
-        if ((recorded = !may_be_capturing(stream)))
+        if ((recorded = !may_be_capturing(stream) && !event_would_hold_up(context, stream)))
             gp_after_stream(after, context, stream);
         recorded = recorded && !may_be_capturing(stream);
         gp_context_end_visit(context);
@@ -131,18 +151,6 @@ bool gp_after_is_done_at_once(gp_after *after) {
         done = gp_after_is_done(after);
     gp_after_drop(after);
     return done;
-}
-
-/* An event on a blocking stream of the library's own comes after the legacy stream's work, and
- * makes nothing else wait for more than it would have. */
-bool gp_legacy_stream_is_idle(gp_context *context) {
-    gp_after work = {0};
-    CUstream stream;
-    GP_SCOPED_TRY_ENTER(entry, context);
-    if (entry.status == GPUPOOL_OK &&
-        gp_context_own_stream(context, CU_STREAM_DEFAULT, &stream) == CUDA_SUCCESS)
-        gp_after_stream(&work, context, stream);
-    return gp_after_is_done_at_once(&work);
 }
 
 static bool is_known_done(const gp_after *after) {

@@ -27,7 +27,8 @@ void gp_after_context(gp_after *after, gp_context *context);
  * stream is the current context's. */
 void gp_after_stream(gp_after *after, gp_context *context, CUstream stream);
 
-/* The same for a live stream that another thread may be capturing, or begin to. */
+/* The same for a live stream that another thread may be capturing, or begin to. It gets no
+ * event that would make it wait for more than it does. */
 void gp_after_shared_stream(gp_after *after, gp_context *context, CUstream stream);
 
 void gp_after_drop(gp_after *after);
@@ -35,9 +36,6 @@ bool gp_after_is_done(gp_after *after);
 
 /* Whether its event, just recorded, had nothing to wait for. Drops it. */
 bool gp_after_is_done_at_once(gp_after *after);
-
-/* Unless it is, an event on any blocking stream puts that stream behind the legacy one. */
-bool gp_legacy_stream_is_idle(gp_context *context);
 
 /* Whether a stream can be made to wait for it. */
 static inline bool gp_after_can_order(const gp_after *after) {

@@ -165,7 +165,8 @@ static gpupool_status order(move *plan) {
     for (size_t i = 0; i < plan->sources.count; i++)
         gp_run_involve(&plan->sources.items[i]);
     if (plan->sources.count)
-        GP_TRY(gp_runs_departure(plan->heap, request->cache, &plan->departure));
+        GP_TRY(gp_runs_departure(plan->heap, request->capturing ? NULL : request->cache,
+                                 &plan->departure));
     GP_EACH_CACHE (cache, plan->heap) {
         if (cache == request->cache || cache->lent_through <= cache->marks.finished)
             continue;

@@ -142,7 +142,7 @@ static gpupool_status add_work(gp_cache *cache, bool own, gp_afters *list) {
     if (!own || gp_after_can_order(marked))
         return gp_afters_add(list, marked);
     gp_after work = {0};
-    gp_after_shared_stream(&work, cache->context, cache->stream);
+    gp_after_stream(&work, cache->context, cache->stream);
     gpupool_status status = gp_afters_add(list, &work);
     gp_after_drop(&work);
     return status;

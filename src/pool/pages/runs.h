@@ -37,7 +37,8 @@ gp_extent gp_run_whole_pages(const gp_page_map *map, const gp_run *run, size_t w
 /* Notes in the caches that own a part of the extent that they lend it. */
 void gp_run_involve(const gp_run *run);
 
-/* Collects the work that may still touch what they lend. `own` is the request's cache, or NULL. */
+/* Collects the work that may still touch what they lend. `own` is the request's cache, if its
+ * stream is not capturing; or NULL. */
 gpupool_status gp_runs_departure(gp_heap *heap, gp_cache *own, gp_departure **departure);
 
 /* Makes the extent one range in transit in the lane `to`. Records are reserved for one operation.
