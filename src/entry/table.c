@@ -47,13 +47,15 @@ entry_table gp_entries = {ENTRY_COUNT, {GP_ENTRIES(PUBLIC_FUNCTION, HOOK_FUNCTIO
 #define HOOK_ENTRY(name) ENTRY("gp_hook_" #name) ".hidden gp_hook_" #name "\n"
 __asm__(".pushsection .text\n .set .Lslot, 8\n" GP_ENTRIES(PUBLIC_ENTRY, HOOK_ENTRY) ".popsection\n"
         ".pushsection .note.gpupool, \"a\", %note\n .p2align 2\n"
-        ".long 8, 4, 1\n .asciz \"gpupool\"\n .long gp_entries - .\n .popsection\n");
+        ".long 8, 4, 1\n .asciz \"gpupool\"\n .long gp_entries - .\n"
+        ".long 8, 4, 2\n .asciz \"gpupool\"\n .long __ehdr_start - .\n .popsection\n");
 /* clang-format on */
 
+/* Type 1 leads to the table, and type 2 to the ELF header. */
 typedef struct table_note {
     ElfW(Nhdr) header;
     char name[8];
-    int32_t table_offset;
+    int32_t offset;
 } table_note;
 
 typedef struct first_copy {
@@ -61,22 +63,32 @@ typedef struct first_copy {
     const char *path;
 } first_copy;
 
-static int find_first_copy(struct dl_phdr_info *object, size_t size, void *result) {
-    static const table_note wanted = {{8, 4, 1}, "gpupool", 0};
-    (void)size;
+/* Where the object's note of this type leads, or 0. */
+static uintptr_t follow_note(const struct dl_phdr_info *object, unsigned type) {
+    const table_note wanted = {{8, 4, type}, "gpupool", 0};
     for (int i = 0; i < object->dlpi_phnum; i++) {
         const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
         if (segment->p_type != PT_NOTE)
             continue;
         const table_note *note = memmem((const void *)(object->dlpi_addr + segment->p_vaddr),
                                         segment->p_memsz, &wanted, sizeof wanted - sizeof(int32_t));
-        if (note) {
-            uintptr_t table = (uintptr_t)&note->table_offset + (intptr_t)note->table_offset;
-            *(first_copy *)result = (first_copy){(const entry_table *)table, object->dlpi_name};
-            return 1;
-        }
+        if (note)
+            return (uintptr_t)&note->offset + (intptr_t)note->offset;
     }
     return 0;
+}
+
+/* patchelf may have moved the notes, and both then miss by the same distance. A
+ * position-independent object has its header at its load address. */
+static int find_first_copy(struct dl_phdr_info *object, size_t size, void *result) {
+    uintptr_t table = follow_note(object, 1), header = follow_note(object, 2);
+    (void)size;
+    if (!table)
+        return 0;
+    if (header && object->dlpi_addr)
+        table -= header - object->dlpi_addr;
+    *(first_copy *)result = (first_copy){(const entry_table *)table, object->dlpi_name};
+    return 1;
 }
 
 static gpupool_status missing_from_first_copy(void) {
