@@ -28,7 +28,7 @@ void gp_free_unused(void *ptr);
 /* As gpupool_free_on_own_stream if `vouched`, and otherwise as gpupool_free_deferred. */
 gpupool_status gp_free_unnamed(void *ptr, bool vouched);
 
-/* The same for a pointer that is freed in the order of a stream. */
+/* Finds a user's pointer, and frees it in the order of a stream. */
 gpupool_status gp_free_ordered(void *ptr, CUstream handle);
 
 /* free_holds.c: the steps that they share. */

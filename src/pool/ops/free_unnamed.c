@@ -1,4 +1,5 @@
-/* Frees that name no stream, for destructors. Hold no lock. */
+/* Frees that may go straight into a buffer's own cache: those that name no stream, for destructors,
+ * and those on its own attached stream. Hold no lock. */
 #include "pool/heap/pending.h"
 #include "pool/ops/free.h"
 
